@@ -1,0 +1,2 @@
+# Boxes only.
+_target_: null

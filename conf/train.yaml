@@ -1,0 +1,17 @@
+defaults:
+  - common
+  - _self_
+  - backbone: dinov2_small
+  - localizer: patches
+  - detector: head
+  - data: files
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+hydra:
+  help:
+    header: |
+      Boxes and a detector from image tags.
+        lcl-train data.path=PATH [data.split=train] out=DIR
+        lcl-train data=demo out=DIR

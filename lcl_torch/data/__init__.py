@@ -1,0 +1,1 @@
+"""Images, their tags and, for scoring only, their true boxes."""

@@ -1,0 +1,1 @@
+"""Boxes on the training images in, a detector for new images out."""

@@ -1,0 +1,1 @@
+"""A small dense detection head on the frozen tokens."""

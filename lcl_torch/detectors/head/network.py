@@ -1,0 +1,84 @@
+"""The head's network: for every patch, its class, its object's box, and how good that box is."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lcl_torch.features.tokens import TokenBatch
+from lcl_torch.ops.linear import top_share_weights
+
+PRIOR = 0.02  # an untrained patch's probability of each class
+TYPICAL_REACH = 4.0  # patches from a patch to its box's side, before training
+TOP_SHARE = 0.01  # of an image's patches that speak for the whole image
+
+
+class Dense(NamedTuple):
+    logits: Tensor  # [B, H, W, classes]
+    boxes: Tensor  # [B, H, W, 4]: xyxy in patches
+    quality: Tensor  # [B, H, W]: the logit of the box's IoU with its object
+    image_logits: Tensor  # [B, classes]
+
+
+class Block(nn.Module):
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(channels)
+        self.spread = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
+        self.mix = nn.Linear(channels, channels)
+
+    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
+        # Zeroing the padding makes an image's result independent of the others in its batch.
+        spread = self.spread((self.norm(x) * valid).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return x + self.mix(F.gelu(spread))
+
+
+class HeadNetwork(nn.Module):
+    mean: Tensor  # of each input channel in the training set
+    std: Tensor
+
+    def __init__(self, widths: Mapping[str, int], classes: int, channels: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.widths, self.classes, self.channels, self.dilations = dict(widths), classes, channels, list(dilations)
+        self.register_buffer("mean", torch.zeros(sum(widths.values())))
+        self.register_buffer("std", torch.ones(sum(widths.values())))
+        self.embed = nn.ModuleDict({layer: nn.Linear(width, channels) for layer, width in widths.items()})
+        self.blocks = nn.ModuleList(Block(channels, dilation) for dilation in dilations)
+        self.norm = nn.LayerNorm(channels)
+        self.classify = nn.Linear(channels, classes)
+        self.locate = nn.Linear(channels, 5)
+        # Straight from the last layer, so that many classes need not squeeze through few channels.
+        self.classify_token = nn.Linear(widths["last"], classes, bias=False)
+        self.recognise_patch = nn.Linear(widths["last"], classes)
+        self.recognise_image = nn.Linear(widths["last"], classes, bias=False)
+        for layer in (self.classify, self.locate, self.classify_token, self.recognise_patch, self.recognise_image):
+            nn.init.normal_(layer.weight, std=0.001)
+        nn.init.constant_(self.classify.bias, math.log(PRIOR / (1 - PRIOR)))
+
+    def _inputs(self, tokens: TokenBatch, keep: Tensor | None) -> dict[str, Tensor]:
+        """Standardised layers [B, H, W, D]. `keep` [B, ΣD] drops channels out while training."""
+        widths, kind = list(self.widths.values()), self.mean.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        gain = (1 / self.std if keep is None else keep / self.std).reshape(-1, 1, 1, len(self.std))
+        parts = zip(self.widths, gain.to(dtype).split(widths, -1), self.mean.to(dtype).split(widths), strict=True)
+        return {layer: tokens.layer(layer, dtype).sub_(mean).mul_(scale) for layer, scale, mean in parts}
+
+    def forward(self, tokens: TokenBatch, keep: Tensor | None = None) -> Dense:
+        inputs = self._inputs(tokens, keep)
+        x = sum(embed(inputs[layer]) for layer, embed in self.embed.items())
+        valid = tokens.valid[..., None].to(inputs["last"].dtype)
+        for block in self.blocks:
+            x = block(x, valid)
+        x = self.norm(x)
+        logits = self.classify(x).float() + self.classify_token(inputs["last"])
+        sides, quality = self.locate(x).float().split(4, dim=-1)
+        reach, centre = TYPICAL_REACH * sides.clamp_max(5).exp(), tokens.cells.flip(-1) + 0.5
+        boxes = torch.cat([centre - reach[..., :2], centre + reach[..., 2:]], dim=-1)
+
+        patch_logits = self.recognise_patch(inputs["last"]).float().flatten(1, 2).mT
+        top = top_share_weights(patch_logits.detach(), tokens.valid.flatten(1), TOP_SHARE)
+        summary = F.layer_norm(tokens.summary, tokens.summary.shape[-1:])
+        return Dense(logits, boxes, quality[..., 0], (patch_logits * top).sum(dim=-1) + self.recognise_image(summary))

@@ -1,0 +1,1 @@
+"""Scores of boxes against true boxes."""

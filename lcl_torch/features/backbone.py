@@ -1,0 +1,149 @@
+"""The frozen backbone: an image in, a grid of tokens out."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from lcl_torch.data.images import Images
+from lcl_torch.errors import UserError
+from lcl_torch.features.networks import ConvolutionalReader, TransformerReader
+from lcl_torch.features.weights import checksum, create_model, find_weights
+from lcl_torch.ops.tokens import quantize
+from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.store import Arrays
+
+LAYERS = ("last", "middle", "reach")  # stored as int8, each with a `_scale`
+SIZES = range(32, 2049)
+GPU_BYTES_PER_VALUE = 1000  # budget for each value of a token: activations, with ample room for others
+
+
+@dataclass(frozen=True)
+class BackboneSettings:
+    """The `backbone` settings."""
+
+    name: str
+    size: int = 448  # the long side, in pixels
+    weights: str | None = None
+    middle: float = 0.7  # depths, from 0 for the first block to 1 for the last
+    reach: Sequence[float] = (0.55, 0.7, 0.9)
+
+    def __post_init__(self) -> None:
+        if self.size not in SIZES:
+            raise UserError(f"backbone.size={self.size} is not a whole number from {SIZES[0]} to {SIZES[-1]}.")
+        if not self.reach or not all(0 <= depth <= 1 for depth in (self.middle, *self.reach)):
+            raise UserError("backbone.middle and the list backbone.reach take depths from 0 to 1.")
+
+
+class Backbone:
+    """An `Extractor`. Images are resized to whole patches, keeping their aspect to within a patch."""
+
+    title = "backbone features"
+
+    def __init__(self, settings: BackboneSettings, hardware: Hardware) -> None:
+        self.settings, self.hardware = settings, hardware
+        self._running = threading.Lock()  # without a cache, loader threads call `compute`
+
+    @cached_property
+    def _file(self) -> Path | None:
+        return find_weights(self.settings.name, self.settings.weights)
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """All that defines the tokens, on any machine."""
+        settings = {**asdict(self.settings), "reach": list(self.settings.reach), "checksum": checksum(self._file)}
+        return {name: value for name, value in settings.items() if name != "weights"}
+
+    @property
+    def cache_key(self) -> object:
+        return self.description, self.hardware.device.type, self.hardware.dtype
+
+    @cached_property
+    def network(self) -> TransformerReader | ConvolutionalReader:
+        name, file = self.settings.name, self._file
+        from timm.models import model_entrypoint, split_model_name_tag
+
+        network: TransformerReader | ConvolutionalReader
+        if model_entrypoint(split_model_name_tag(name)[0]).__module__.endswith((".vision_transformer", ".deit")):
+            model = create_model(name, file, dynamic_img_size=True)
+            if model.cls_token is None or type(model.get_submodule("blocks.0")).__name__ != "Block":
+                raise UserError(
+                    f"The backbone {name} is not supported: a transformer needs plain blocks and a class token."
+                )
+            network = TransformerReader(model, self.settings.middle, tuple(self.settings.reach))
+        else:
+            network = ConvolutionalReader(create_model(name, file, features_only=True, out_indices=(-2, -1)))
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would convert them on every call
+                layer.to(self.hardware.dtype)
+        return network.to(self.hardware.device)
+
+    @cached_property
+    def _normalisation(self) -> tuple[Tensor, Tensor]:
+        statistics = self.network.model.pretrained_cfg
+        mean, std = (255 * torch.tensor(statistics[key], device=self.hardware.device) for key in ("mean", "std"))
+        return mean, std
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """The length of each layer's vectors."""
+        record = self.compute([np.zeros((4 * self.stride, 4 * self.stride, 3), np.uint8)])[0]
+        return {layer: record[layer].shape[-1] for layer in LAYERS}
+
+    @property
+    def stride(self) -> int:
+        return self.network.stride
+
+    @cached_property
+    def chunk_size(self) -> int:
+        """Images in one pass. A CPU is no faster on more than one, and stays in its caches."""
+        if not self.hardware.on_gpu:
+            return 1
+        values = (self.settings.size // self.stride) ** 2 * self.widths["last"]
+        memory = torch.cuda.get_device_properties(self.hardware.device).total_memory
+        return int(np.clip(memory // (values * GPU_BYTES_PER_VALUE), 1, 32))
+
+    def grids(self, sizes: np.ndarray) -> np.ndarray:
+        """[..., 2] widths and heights in pixels to [..., 2] rows and columns of patches."""
+        patches = sizes * (self.settings.size / self.stride) / sizes.max(axis=-1, keepdims=True)
+        return np.maximum(2, np.round(patches)).astype(np.int64)[..., ::-1]
+
+    def order(self, images: Images) -> np.ndarray:
+        """Images of one shape side by side, so that they share a pass."""
+        return np.lexsort(self.grids(images.sizes).T)
+
+    def stored_bytes(self, sizes: np.ndarray) -> int:
+        return int(self.grids(sizes).prod(axis=-1).sum()) * (sum(self.widths.values()) + 4 * len(LAYERS) + 4)
+
+    def load(self, images: Images, image: int) -> np.ndarray:
+        """[height, width, 3] uint8, of whole patches."""
+        rows, columns = (self.grids(images.sizes[image]) * self.stride).tolist()
+        return np.asarray(images.open(image, self.settings.size).resize((columns, rows), Image.Resampling.BICUBIC))
+
+    def compute(self, inputs: Sequence[np.ndarray]) -> list[Arrays]:
+        records: dict[int, Arrays] = {}
+        for shape in dict.fromkeys(pixels.shape for pixels in inputs):
+            members = [at for at, pixels in enumerate(inputs) if pixels.shape == shape]
+            batch = self.hardware.host_buffer((len(members), *shape), torch.uint8)
+            np.stack([inputs[at] for at in members], out=batch.numpy())
+            arrays = {name: value.cpu().numpy() for name, value in self.encode(self.hardware.put(batch)).items()}
+            records |= {at: {name: array[row] for name, array in arrays.items()} for row, at in enumerate(members)}
+        return [records[at] for at in range(len(inputs))]
+
+    def encode(self, pixels: Tensor) -> dict[str, Tensor]:
+        """[B, height, width, 3] uint8 to the arrays that are stored, on the device."""
+        grid = (pixels.shape[1] // self.stride, pixels.shape[2] // self.stride)
+        mean, std = self._normalisation
+        with self._running, torch.no_grad(), self.hardware.autocast():
+            outputs = self.network(((pixels - mean) / std).permute(0, 3, 1, 2))
+        arrays = {"attention": outputs.attention.float().unflatten(1, grid), "summary": outputs.summary.float()}
+        for layer in LAYERS:
+            arrays[layer], arrays[f"{layer}_scale"] = quantize(getattr(outputs, layer).unflatten(1, grid))
+        return arrays

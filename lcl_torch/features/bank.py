@@ -1,0 +1,103 @@
+"""The features of a set of images: read from the cache where they are, computed where they are not."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from lcl_torch.data.images import Images
+from lcl_torch.features.backbone import Backbone
+from lcl_torch.features.cache import GB, check_room
+from lcl_torch.features.tokens import TokenBatch, array_names
+from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.prefetch import prefetch
+from lcl_torch.runtime.progress import say
+from lcl_torch.runtime.records import Records, chunked
+from lcl_torch.runtime.seeds import key_of
+from lcl_torch.runtime.store import Arrays, ArrayStore
+
+CACHE_FORMAT = 1  # raise it when an extractor's arrays change for the same key
+
+
+class Extractor(Protocol):
+    """Computes named arrays from one image, knowing nothing of the data set."""
+
+    title: str
+
+    @property
+    def cache_key(self) -> object:
+        """JSON-like: everything but the image that the arrays depend on."""
+
+    @property
+    def chunk_size(self) -> int: ...
+
+    def order(self, images: Images) -> np.ndarray:
+        """All the images, in the order in which they are best chunked."""
+
+    def stored_bytes(self, sizes: np.ndarray) -> int:
+        """An estimate for images of these [N, 2] sizes."""
+
+    def load(self, images: Images, image: int) -> Any:
+        """The host's part of the work. It runs ahead, in threads."""
+
+    def compute(self, inputs: Sequence[Any]) -> list[Arrays]: ...
+
+
+class FeatureBank:
+    def __init__(self, images: Images, backbone: Backbone, engine: Engine, cache: Path | None) -> None:
+        self.images, self.backbone, self.engine, self.cache = images, backbone, engine, cache
+        self.computed: dict[str, int] = {}  # by extractor: how many images `prepare` found missing
+        self._records: dict[str, Records] = {}
+
+    def _cached(self, extractor: Extractor) -> Records | None:
+        if self.cache is None:
+            return None
+        key = key_of(CACHE_FORMAT, extractor.cache_key)
+        if key not in self._records:
+            store = ArrayStore(self.cache / f"{extractor.title.replace(' ', '-')}-{key[:16]}")
+            self._records[key] = Records(store, self.images.digests.__getitem__)
+        return self._records[key]
+
+    def prepare(self, extractors: Iterable[Extractor]) -> None:
+        """Put every image's arrays in the cache. All ranks must call this together."""
+        for extractor in {key_of(extractor.cache_key): extractor for extractor in extractors}.values():
+            self._prepare(extractor)
+
+    def _prepare(self, extractor: Extractor) -> None:
+        records, engine = self._cached(extractor), self.engine
+        if records is None:
+            return
+        missing = records.missing(extractor.order(self.images), engine)
+        self.computed[extractor.title] = self.computed.get(extractor.title, 0) + len(missing)
+        if not len(missing):
+            return
+        needed, folder = extractor.stored_bytes(self.images.sizes[missing]), records.store.folder
+        way_out = "pass cache=DIR on a larger disk, or cache=none to compute them whenever they are needed"
+        engine.decide(lambda: check_room(folder.parent, needed, extractor.title, way_out))
+        say(
+            f"Caching {extractor.title} of {len(missing)} images: {needed / GB:.2f} GB in {self.cache}", engine.progress
+        )
+        records.fill(missing, partial(self._compute, extractor), extractor.chunk_size, engine, extractor.title)
+
+    def _compute(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
+        load, threads = partial(extractor.load, self.images), self.engine.hardware.loaders
+        inputs = prefetch(load, chain.from_iterable(chunks), threads, ahead=2 * max(extractor.chunk_size, threads))
+        for chunk in chunks:
+            yield extractor.compute(list(islice(inputs, len(chunk))))
+
+    def read(self, extractor: Extractor, images: np.ndarray, names: Collection[str] | None = None) -> list[Arrays]:
+        """Each image's arrays, at least those named. What the cache lacks is computed and not kept."""
+        records = self._cached(extractor)
+        found = {int(image): arrays for image in images if records and (arrays := records.get(image, names))}
+        missing = np.setdiff1d(images, list(found))
+        if len(missing):
+            computed = chain.from_iterable(self._compute(extractor, chunked(missing, extractor.chunk_size)))
+            found.update(zip(missing.tolist(), computed, strict=True))
+        return [found[int(image)] for image in images]
+
+    def tokens(self, images: np.ndarray, layers: Sequence[str] = ("last",)) -> TokenBatch:
+        """The backbone's tokens of these images, on the device."""
+        return TokenBatch.collate(self.read(self.backbone, images, array_names(layers)), layers, self.engine.hardware)

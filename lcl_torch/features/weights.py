@@ -1,0 +1,77 @@
+"""Pretrained timm models: from a folder, the local download cache, or huggingface.co."""
+
+import hashlib
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from lcl_torch.errors import UserError
+
+RANDOM = "random"  # untrained weights, for timing and for tests
+WEIGHTS_FILE = "model.safetensors"
+
+
+def find_weights(name: str, weights: str | None) -> Path | None:
+    """The weights file of a timm model, downloaded on first use. None for random weights."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import timm
+
+    if ":" in name or not timm.is_model(name):
+        raise UserError(f"The backbone {name} is not a model that timm knows.")
+    if weights == RANDOM:
+        return None
+    if weights is None:
+        return _download(name)
+    path = Path(weights).expanduser()
+    file = path / WEIGHTS_FILE if path.is_dir() else path
+    if not file.is_file():
+        raise UserError(f"The weights of the backbone {name} are not at {file}.")
+    return file
+
+
+def _download(name: str) -> Path:
+    import timm
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns at every retry
+    try:
+        repository = timm.models.get_pretrained_cfg(name).hf_hub_id
+        repository += name if repository.endswith("/") else ""
+        cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, WEIGHTS_FILE))
+    except Exception as error:  # timm, the hub and its HTTP client each have errors of their own
+        raise UserError(
+            f"The backbone {name} could not be downloaded from huggingface.co ({type(error).__name__}): "
+            f"check its name and the network, or pass backbone.weights=FOLDER with its {WEIGHTS_FILE}."
+        ) from error
+
+
+def checksum(file: Path | None) -> str:
+    if file is None:
+        return RANDOM
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def create_model(name: str, file: Path | None, **options: Any) -> nn.Module:
+    """The frozen model, without its classifier."""
+    import timm
+
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model = timm.create_model(
+                name,
+                pretrained=file is not None,
+                pretrained_cfg_overlay={"file": str(file), "custom_load": False} if file else None,
+                num_classes=0,
+                **options,
+            )
+    except Exception as error:  # safetensors and torch each have errors of their own
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{file or RANDOM} does not load as the backbone {name}: {cause}") from error
+    return model.eval().requires_grad_(False)

@@ -1,0 +1,1 @@
+"""One Lightning module for each learner, thin over `ops`."""

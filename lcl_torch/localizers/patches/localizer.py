@@ -1,0 +1,121 @@
+"""The `patches` localizer, step by step."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lcl_torch.data.sampling import sample_per_class
+from lcl_torch.data.tags import Tags
+from lcl_torch.errors import UserError, require_at_least
+from lcl_torch.features.backbone import Backbone
+from lcl_torch.features.bank import Extractor, FeatureBank
+from lcl_torch.features.statistics import token_moments
+from lcl_torch.localizers.base import Localization
+from lcl_torch.localizers.patches.categories import fit_categories, measure_cues, select_softly
+from lcl_torch.localizers.patches.objects import find_objects
+from lcl_torch.localizers.patches.patches import Patches, TaggedPatches
+from lcl_torch.localizers.patches.refinement import fit_softmax
+from lcl_torch.localizers.patches.scorer import fit_scorer
+from lcl_torch.ops.kmeans import nearest_centre
+from lcl_torch.ops.linear import linear_scores
+from lcl_torch.ops.masks import diffuse, stretch
+from lcl_torch.runtime.records import Records
+from lcl_torch.runtime.stage import Stage
+from lcl_torch.runtime.store import Arrays
+
+
+@dataclass(frozen=True)
+class PatchLocalizer:
+    """The settings are described in conf/localizer/patches.yaml."""
+
+    images_per_class: int
+    sweeps: int
+    scorer_penalty: float
+    top_share: float
+    K: int
+    category_share: float
+    first_threshold: float
+    first_temperature: float
+    rounds: int
+    softmax_penalty: float
+    temperature: float
+    threshold: float
+    halo: float
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "localizer", self, "images_per_class", "sweeps", "K")
+        require_at_least(0, "localizer", self, "rounds", "scorer_penalty", "softmax_penalty", "halo", "top_share")
+        require_at_least(0.001, "localizer", self, "temperature", "first_temperature")
+        if not (0 < self.threshold < 1 and 0 < self.first_threshold < 1):
+            raise UserError("localizer.threshold and localizer.first_threshold must lie between 0 and 1.")
+
+    def needs(self, backbone: Backbone) -> list[Extractor]:
+        return [backbone]
+
+    def localize(self, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
+        mean, _ = token_moments(features, stage)["last"]
+        sample = sample_per_class(tags, self.images_per_class, stage.rng("sample"))
+        patches = Patches(features, tags, stage, mean, sample)
+
+        scorer = fit_scorer(patches, self.sweeps, self.scorer_penalty, self.top_share)
+        centres = fit_categories(patches, self.K, max(1, self.sweeps // 2))
+        weights = select_softly(centres, scorer, measure_cues(patches, centres))
+        maps, threshold = partial(self._first_maps, patches, scorer, centres, weights), self.first_threshold
+
+        for number in range(1, self.rounds + 1):
+            masks = self._masks(patches, maps, threshold, f"masks {number}")
+            softmax = fit_softmax(patches, masks, f"refinement {number}", self.sweeps, self.softmax_penalty)
+            maps, threshold = partial(self._refined_maps, patches, softmax), self.threshold
+
+        def objects(batch: TaggedPatches) -> list[Arrays]:
+            sizes = features.images.sizes[batch.images]
+            each = zip(_unpad(batch, maps(batch)), sizes, strict=True)
+            return [find_objects(own, labels, size, threshold, self.halo) for (own, labels), size in each]
+
+        order = features.backbone.order(features.images)
+        return Localization(stage.map("boxes", order, patches.load_tagged, objects, _chunk(stage)), len(tags))
+
+    def _first_maps(
+        self, patches: Patches, scorer: Tensor, centres: Tensor, weights: Tensor, batch: TaggedPatches
+    ) -> Tensor:
+        """[B, T, N]: the selected categories' map, averaged with the scorer's where there is one."""
+        valid = batch.tokens.valid.flatten(1)
+        category = nearest_centre(batch.x[:, None], centres[batch.labels])
+        selected = weights[batch.labels].gather(2, category)
+        response = stretch((scorer[batch.labels] @ batch.x.mT).clamp_min(0))
+        share = torch.where(scorer[batch.labels].any(dim=2, keepdim=True), self.category_share, 1)
+        with patches.stage.hardware.autocast():
+            return stretch(
+                diffuse(share * selected + (1 - share) * response, batch.x, valid, self.first_temperature, 2)
+            )
+
+    def _refined_maps(self, patches: Patches, softmax: Tensor, batch: TaggedPatches) -> Tensor:
+        """[B, T, N]: the E step. Only the image's own tags and the background compete for a patch."""
+        scores = linear_scores(batch.x, softmax[batch.labels]).masked_fill_(batch.labels[..., None] < 0, -torch.inf)
+        probability = torch.cat([scores, linear_scores(batch.x, softmax[-1:])], dim=1).softmax(dim=1)[:, :-1]
+        with patches.stage.hardware.autocast():
+            return diffuse(probability, batch.x, batch.tokens.valid.flatten(1), self.temperature, 1)
+
+    def _masks(self, patches: Patches, maps: "partial[Tensor]", threshold: float, title: str) -> Records:
+        def masks(batch: TaggedPatches) -> list[Arrays]:
+            above = stretch(maps(batch)) > threshold
+            return [{"mask": own.permute(1, 2, 0).numpy()} for own, _ in _unpad(batch, above)]
+
+        order = patches.features.backbone.order(patches.features.images)
+        sampled = order[np.isin(order, np.concatenate(patches.sample))]
+        return patches.stage.map(title, sampled, patches.load_tagged, masks, _chunk(patches.stage))
+
+
+def _chunk(stage: Stage) -> int:
+    """Images whose patch-to-patch affinities are held at once."""
+    return 32 if stage.hardware.on_gpu else 4
+
+
+def _unpad(batch: TaggedPatches, maps: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """On the CPU, each image's own maps [tags, rows, columns] and its tags."""
+    maps, labels = maps.unflatten(2, batch.tokens.attention.shape[1:]).cpu(), batch.labels.cpu()
+    each = zip(maps, labels, batch.tokens.grid.tolist(), strict=True)
+    return [(own[tags >= 0, :rows, :columns], tags[tags >= 0]) for own, tags, (rows, columns) in each]

@@ -1,0 +1,34 @@
+"""From an image's maps, one for each tag, to its scored objects."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lcl_torch.ops.masks import mask_boxes, split_components
+from lcl_torch.runtime.store import Arrays
+
+MOST_OBJECTS = 24  # of one class in one image
+
+
+def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: float, halo: float) -> Arrays:
+    """`maps` [T, H, W] are probabilities on the CPU. Returns a record for `Localization`."""
+    peak = maps.amax(dim=(1, 2), keepdim=True)
+    relative = (maps + 1e-12) / (peak + 1e-12)  # a peak of 1, so that every tag gets a box
+    soft = torch.where(relative > threshold, 1 - (1 - relative) / (2 - 2 * threshold), relative / (2 * threshold))
+    source, masks = split_components(soft, MOST_OBJECTS)
+    inside = masks > 0.5
+    mass = (maps[source] * inside).sum(dim=(1, 2))
+    largest = torch.zeros(len(maps)).scatter_reduce_(0, source, mass, "amax")[source]
+    score = mass / inside.sum(dim=(1, 2)) * (mass / largest.clamp_min(1e-12)).sqrt()
+
+    # Tokens see a little past their patch, so masks have a halo. There is none at the image's edge.
+    boxes, grid = mask_boxes(masks), torch.tensor(maps.shape[:0:-1])
+    start, end = boxes[:, :2], boxes[:, 2:]
+    shrink = ((end - start) / 4).clamp_max(halo)
+    boxes = torch.cat([start + shrink * (start > 0), end - shrink * (end < grid)], dim=1)
+    return {
+        "label": labels[source].numpy(),
+        "xyxy": (boxes * (torch.from_numpy(size) / grid).repeat(2)).float().numpy(),
+        "score": score.clamp(0, 1).numpy(),
+        "mask": (masks * 255).round().byte().numpy(),
+    }

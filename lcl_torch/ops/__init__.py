@@ -1,0 +1,1 @@
+"""Pure batched tensor functions. They know no files, Lightning or Hydra."""

@@ -1,0 +1,52 @@
+"""Boxes as `xyxy` in the last axis. Every function broadcasts over the other axes."""
+
+import torch
+from torch import Tensor
+
+
+def box_area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]).clamp_min(0) * (boxes[..., 3] - boxes[..., 1]).clamp_min(0)
+
+
+def box_intersection(a: Tensor, b: Tensor) -> Tensor:
+    width = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
+    height = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
+    return width.clamp_min(0) * height.clamp_min(0)
+
+
+def box_iou(a: Tensor, b: Tensor) -> Tensor:
+    overlap = box_intersection(a, b)
+    return overlap / (box_area(a) + box_area(b) - overlap).clamp_min(1e-9)
+
+
+def box_iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU, and IoU less the empty share of the box around both (Rezatofighi et al., 2019)."""
+    overlap = box_intersection(a, b)
+    union = (box_area(a) + box_area(b) - overlap).clamp_min(1e-9)
+    hull = (torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])).unbind(-1)
+    return overlap / union, overlap / union - 1 + union / (hull[0] * hull[1]).clamp_min(1e-9)
+
+
+def vote_and_suppress(
+    boxes: Tensor, scores: Tensor, limit: int, suppress_iou: float, vote_iou: float, floor: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Greedy non-maximum suppression of many lists at once, each winner moved to its voters' mean.
+
+    `boxes` [..., N, 4] broadcasts against `scores` [..., N]. Returns, for up to `limit` winners a list,
+    their boxes [..., M, 4], scores [..., M] (0 once a list is spent) and their voters' total score [..., M].
+    """
+    boxes = boxes.expand(*scores.shape, 4)
+    remaining, winners = scores.clone(), []
+    for rank in range(limit):
+        score, best = remaining.max(dim=-1, keepdim=True)
+        overlap = box_iou(boxes, boxes.gather(-2, best[..., None].expand(*best.shape, 4)))
+        votes = remaining * (overlap >= vote_iou)
+        total = votes.sum(dim=-1)
+        winners.append(
+            ((votes[..., None] * boxes).sum(dim=-2) / total[..., None].clamp_min(1e-12), score[..., 0], total)
+        )
+        remaining = (remaining * (overlap <= suppress_iou)).scatter_(-1, best, 0)
+        if rank % 8 == 7 and not bool((remaining > floor).any()):  # the only wait for the device
+            break
+    voted, kept, support = zip(*winners, strict=True)
+    return torch.stack(voted, dim=-2), torch.stack(kept, dim=-1), torch.stack(support, dim=-1)

@@ -1,0 +1,35 @@
+"""K-means for many groups at once: each group has centres of its own."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def nearest_centre(x: Tensor, centres: Tensor) -> Tensor:
+    """Points [..., N, D] and centres [..., K, D] to the nearest centre's index [..., N]."""
+    closeness = (x @ centres.mT).float() - centres.square().sum(dim=-1)[..., None, :] / 2
+    return closeness.argmax(dim=-1)
+
+
+def sum_by_cluster(values: Tensor, cluster: Tensor, weight: Tensor, n_clusters: int) -> tuple[Tensor, Tensor]:
+    """Weighted sums [..., K, D] of `values` [..., N, D] in each cluster, and the weights' sums [..., K]."""
+    member = (cluster[..., None, :] == torch.arange(n_clusters, device=cluster.device)[:, None]) * weight[..., None, :]
+    return member @ values, member.sum(dim=-1)
+
+
+def sum_by_group(values: Tensor, group: Tensor, n_groups: int) -> Tensor:
+    """[P, ...] to [n_groups, ...]. A product adds in a fixed order, which a scatter on a GPU does not."""
+    member = (group == torch.arange(n_groups, device=group.device)[:, None]).to(values.dtype)
+    return (member @ values.flatten(1)).unflatten(1, values.shape[1:])
+
+
+def move_centres(
+    centres: Tensor, seen: Tensor, sums: Tensor, counts: Tensor, memory: float, spherical: bool
+) -> tuple[Tensor, Tensor]:
+    """The online update. `memory` 1 makes each centre a running mean; 0 makes this a step of Lloyd's.
+
+    Returns the centres [..., K, D] and the weight [..., K] now behind each. An empty one stays in place.
+    """
+    seen = seen * memory + counts
+    moved = centres + (sums - counts[..., None] * centres) / seen[..., None].clamp_min(1e-12)
+    return (F.normalize(moved, dim=-1) if spherical else moved), seen

@@ -1,0 +1,1 @@
+"""How work runs: devices, ranks, saved state, progress. Nothing here knows about images."""

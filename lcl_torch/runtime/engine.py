@@ -1,0 +1,118 @@
+"""The ranks of a run, and the few collectives that the stages share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lcl_torch.errors import UserError
+from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype
+
+T = TypeVar("T")
+
+
+class Dashboard(Protocol):
+    """The part of a Lightning logger that learners' curves go to."""
+
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None: ...
+
+
+@dataclass
+class Engine:
+    """One process's view of the run. With one rank, every collective is a plain call."""
+
+    hardware: Hardware
+    devices: int | list[int] = 1
+    num_nodes: int = 1
+    rank: int = 0
+    world_size: int = 1
+    progress: bool = False
+    dashboard: Dashboard | None = None
+
+    @classmethod
+    def start(
+        cls,
+        accelerator: str = "auto",
+        devices: int | str | Sequence[int] = 1,
+        num_nodes: int = 1,
+        precision: str | int = "auto",
+        enable_progress_bar: bool = False,
+    ) -> "Engine":
+        """Start the ranks. Each further rank reruns the command, so call this before any write."""
+        kind = choose_accelerator(accelerator)
+        chosen = _choose_devices(devices, kind)
+        device = torch.device(kind, chosen[0]) if isinstance(chosen, list) else torch.device(kind)
+        engine = cls(Hardware(device), chosen, num_nodes)
+        if num_nodes * (len(chosen) if isinstance(chosen, list) else chosen) > 1:
+            from lcl_torch.runtime.trainer import start_ranks
+
+            device = start_ranks(engine)
+            engine.rank, engine.world_size = dist.get_rank(), dist.get_world_size()
+        if kind == "cuda":
+            torch.cuda.set_device(device)
+        engine.hardware = Hardware(device, choose_dtype(precision, device))
+        engine.progress = enable_progress_bar and engine.leads
+        return engine
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that decides, prints and writes results."""
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.rank :: self.world_size]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order. No rank goes on until all have arrived."""
+        if self.world_size == 1:
+            return [value]
+        values: list[Any] = [None] * self.world_size
+        dist.all_gather_object(values, value)
+        return values
+
+    def together(self, work: Callable[[], T]) -> list[T]:
+        """Run `work` on every rank and gather the results. A refusal on one is raised on all."""
+        outcome: T | UserError
+        try:
+            outcome = work()
+        except UserError as refusal:
+            outcome = refusal
+        results = []
+        for result in self.gather(outcome):
+            if isinstance(result, UserError):
+                raise result
+            results.append(result)
+        return results
+
+    def decide(self, work: Callable[[], T]) -> T:
+        """Run `work` on the leading rank alone, and give all ranks its result or its refusal."""
+        results: list[Any] = self.together(lambda: work() if self.leads else None)
+        return results[0]
+
+    def add_up(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Sum each tensor over the ranks."""
+        if self.world_size == 1:
+            return sums
+        sums = {name: value.contiguous() for name, value in sums.items()}
+        for request in [dist.all_reduce(value, async_op=True) for value in sums.values()]:
+            request.wait()
+        return sums
+
+
+def _choose_devices(devices: int | str | Sequence[int], accelerator: str) -> int | list[int]:
+    """Lightning's `devices`, as a number of CPU processes or a list of GPU indices."""
+    available = torch.cuda.device_count() if accelerator == "cuda" else 1
+    if devices in ("auto", -1):
+        devices = available
+    if isinstance(devices, int) and devices > 0:
+        if accelerator == "cpu":
+            return devices
+        devices = range(devices)
+    if accelerator == "cuda" and devices and isinstance(devices, Sequence) and set(devices) <= set(range(available)):
+        return [int(index) for index in devices]
+    have = f"{available} GPU(s)" if accelerator == "cuda" else "no GPU in use, so give a number of processes"
+    asked = len(devices) if isinstance(devices, range) else devices
+    raise UserError(f"trainer.devices={asked} does not fit this machine: it has {have}.")

@@ -1,0 +1,87 @@
+"""Choose the device and the precision for this machine."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lcl_torch.errors import UserError
+
+PRECISIONS = {"32-true": torch.float32, "32": torch.float32, "bf16-mixed": torch.bfloat16, "bf16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where this process computes, and the type of its matrix products."""
+
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def loaders(self) -> int:
+        """Threads that decode ahead of the device. On a CPU they would only take its cores."""
+        return min(12, cores()) if self.on_gpu else 0
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def host_buffer(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """An uninitialised host tensor that `put` can send without another copy."""
+        return torch.empty(tuple(shape), dtype=dtype, pin_memory=self.on_gpu)
+
+    def put(self, tensor: Tensor) -> Tensor:
+        """Send a host tensor to the device without waiting for it."""
+        return (tensor.pin_memory() if self.on_gpu else tensor).to(self.device, non_blocking=True)
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.on_gpu else "CPU"
+        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def choose_accelerator(name: str) -> str:
+    if name not in ("auto", "cpu", "gpu", "cuda"):
+        raise UserError(f"trainer.accelerator={name} is not supported: use auto, cpu or gpu.")
+    if name != "cpu" and torch.cuda.is_available():
+        return "cuda"
+    if name in ("gpu", "cuda"):
+        raise UserError(f"trainer.accelerator={name} was asked for, but PyTorch finds no CUDA device.")
+    return "cpu"
+
+
+def choose_dtype(precision: str | int, device: torch.device) -> torch.dtype:
+    """Emulated bf16 is several times slower than fp32, so `auto` takes it only where it is native."""
+    if precision != "auto":
+        if str(precision) not in PRECISIONS:
+            raise UserError(f"trainer.precision={precision} is not supported: use auto, bf16-mixed or 32-true.")
+        return PRECISIONS[str(precision)]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def deterministic(hardware: Hardware) -> Iterator[None]:
+    """Make a GPU add in a fixed order, as the CPU kernels used here already do."""
+    if not hardware.on_gpu or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

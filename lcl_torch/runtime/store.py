@@ -1,0 +1,94 @@
+"""Named arrays under a key, in append-only, memory-mapped shards that processes can share.
+
+Each writer owns one pair of files, so none needs a lock. `NAME.data` holds the records. `NAME.index`
+holds a fixed-size row for each, written after it: a writer that dies leaves nothing half visible.
+A record is a 4-byte length, a JSON header of that length, and the arrays' bytes.
+"""
+
+import json
+import mmap
+import uuid
+import zlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+ROW = np.dtype([("key", "S32"), ("start", "<i8"), ("size", "<i8"), ("crc", "<u4")])
+ALIGNMENT = 16
+
+
+class ArrayStore:
+    """Keys are strings of up to 32 ASCII characters. New records show after `refresh`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._own = folder / uuid.uuid4().hex
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Map what every writer has finished so far."""
+        shards, tables = [], []
+        for index in sorted(self.folder.glob("*.index")):
+            raw = index.read_bytes()
+            data = index.with_suffix(".data")
+            if len(raw) >= ROW.itemsize and data.exists() and data.stat().st_size:
+                with data.open("rb") as file:
+                    shards.append(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+                tables.append(np.frombuffer(raw, ROW, len(raw) // ROW.itemsize))
+        rows = np.concatenate([np.empty(0, ROW), *tables])
+        order = np.argsort(rows["key"], kind="stable")
+        self._shards, self._rows, self._keys = shards, rows[order], rows["key"][order]
+        self._shard_of = np.repeat(np.arange(len(tables)), [len(table) for table in tables])[order]
+        self._checked = np.zeros(len(rows), bool)
+
+    def append(self, keys: Sequence[str], records: Sequence[Arrays]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        rows = np.empty(len(keys), ROW)
+        with self._own.with_suffix(".data").open("ab") as file:
+            for row, (key, arrays) in enumerate(zip(keys, records, strict=True)):
+                blob = _pack(arrays)
+                rows[row] = (key, file.tell(), len(blob), zlib.crc32(blob))
+                file.write(blob)
+        with self._own.with_suffix(".index").open("ab") as file:
+            file.write(rows.tobytes())
+
+    def __contains__(self, key: str) -> bool:
+        return self._find(key) is not None
+
+    def get(self, key: str, names: Collection[str] | None = None) -> Arrays | None:
+        """Read-only views of a record's arrays, or None if it is absent or damaged."""
+        blob = self._find(key)
+        return None if blob is None else _unpack(blob, names)
+
+    def _find(self, key: str) -> memoryview | None:
+        wanted = key.encode()
+        # A key has several rows if two runs wrote it at once, or if it was computed again after damage.
+        for row in range(self._keys.searchsorted(wanted), self._keys.searchsorted(wanted, "right")):
+            _, start, size, crc = self._rows[row].item()
+            blob = self._shards[self._shard_of[row]][start : start + size]
+            if self._checked[row] or (len(blob) == size > 0 and zlib.crc32(blob) == crc):
+                self._checked[row] = True
+                return blob
+        return None
+
+
+def _pack(arrays: Arrays) -> bytes:
+    layout, body = {}, bytearray()
+    for name, array in arrays.items():
+        layout[name] = (array.dtype.str, array.shape, len(body))
+        body += array.tobytes() + bytes(-array.nbytes % ALIGNMENT)
+    header = json.dumps(layout).encode()
+    header += b" " * (-(len(header) + 4) % ALIGNMENT)
+    return len(header).to_bytes(4, "little") + header + body
+
+
+def _unpack(blob: memoryview, names: Collection[str] | None) -> Arrays:
+    body = 4 + int.from_bytes(blob[:4], "little")
+    return {
+        name: np.ndarray(shape, dtype, blob, body + start)
+        for name, (dtype, shape, start) in json.loads(bytes(blob[4:body])).items()
+        if names is None or name in names
+    }
