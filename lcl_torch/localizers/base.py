@@ -36,6 +36,8 @@ class Localization:
     count: int  # of images
     categories: list[Category] = field(default_factory=list)
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
+    # [n, 2] int64: the (image, class) pairs whose tag the localizer itself takes for wrong. They keep their objects.
+    doubted: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
 
     @cached_property
     def boxes(self) -> Boxes:
