@@ -1,0 +1,2 @@
+# Every tag is trusted.
+_target_: null

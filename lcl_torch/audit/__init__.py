@@ -1,0 +1,5 @@
+"""Which tags are likely to be wrong? Asked before any localizer runs."""
+
+from lcl_torch.audit.review import Review, TagAudit
+
+__all__ = ["Review", "TagAudit"]

@@ -1,0 +1,73 @@
+"""The audit of the tags, step by step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lcl_torch.audit.descriptors import Descriptors
+from lcl_torch.audit.mixture import Absent, quantile, wrong_probability
+from lcl_torch.audit.twins import deal_folds, join_twins
+from lcl_torch.data.tags import Tags
+from lcl_torch.errors import UserError, require_at_least
+from lcl_torch.evaluation.recognition import recognition_metric
+from lcl_torch.features.backbone import Backbone
+from lcl_torch.features.bank import Extractor, FeatureBank
+from lcl_torch.runtime.stage import Stage
+
+MOST_FOLDS = 50  # each holds a covariance matrix and a probe for every class
+
+
+@dataclass(frozen=True)
+class Review:
+    wrong: np.ndarray  # [pairs] float32: the probability that each of `tags.pairs` is wrong
+    suspect: np.ndarray  # [n, 2]: the pairs past the cut
+    recognition: dict[str, Any]  # of held-out images, for `metrics.json`
+    unjudged: tuple[str, ...] = ()  # classes too small or too hard to learn, whose tags are all left alone
+
+
+@dataclass(frozen=True)
+class TagAudit:
+    """The settings are described in conf/audit/default.yaml."""
+
+    cut: float
+    folds: int
+    penalty: float
+    twin_similarity: float
+
+    def __post_init__(self) -> None:
+        require_at_least(0.001, "audit", self, "penalty")
+        if not 2 <= self.folds <= MOST_FOLDS:
+            raise UserError(f"audit.folds={self.folds} is not a number from 2 to {MOST_FOLDS}.")
+        if not (0 < self.cut <= 1 and 0 < self.twin_similarity <= 1):
+            raise UserError("audit.cut and audit.twin_similarity must lie above 0, and at most at 1.")
+
+    def needs(self, backbone: Backbone) -> list[Extractor]:
+        return [backbone]
+
+    def review(self, features: FeatureBank, tags: Tags, stage: Stage) -> Review:
+        from lcl_torch.audit.probes import Probes  # imports Lightning
+
+        descriptors = Descriptors.compute(features, stage)
+        group = join_twins(descriptors.sketches(), tags.group, self.twin_similarity)
+        fold = deal_folds(group, tags, self.folds, stage.rng("folds"))
+        probes = Probes.fit(descriptors, tags, fold, self.penalty)
+
+        lacking, tagged = probes.histograms()
+        absent = Absent.from_histograms(lacking)
+        thresholds = (absent.centre + quantile(tagged, 0.5)) / 2
+        scores = probes.held_out(thresholds)
+        label = tags.pairs[:, 1]
+        wrong, judged = wrong_probability(scores.own, label, absent)
+
+        protocol = (
+            f"linear probes on whole images, {fold.max() + 1}-fold cross-validation over {group.max() + 1} groups "
+            "of near twins, against the tags as given; a class is found from halfway between the median scores "
+            "of the images without and with its tag"
+        )
+        return Review(
+            wrong,
+            tags.pairs[judged & (wrong > self.cut)],
+            recognition_metric(scores.image, scores.label, scores.score, tags, thresholds, protocol),
+            tuple(tags.classes[own] for own in np.setdiff1d(label, label[judged])),
+        )
