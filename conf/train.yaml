@@ -2,6 +2,7 @@ defaults:
   - common
   - _self_
   - backbone: dinov2_small
+  - audit: default
   - localizer: patches
   - detector: head
   - data: files

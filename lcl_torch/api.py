@@ -1,23 +1,48 @@
-"""The Python calls."""
+"""The Python calls. Each does what the command of its name does, and returns the folder of its results.
+
+Keywords are the command's settings. A string picks a group's choice (`detector="none"`), a dict sets its
+keys (`backbone={"size": 336}`), and dotted keys work too (`**{"localizer.K": 20}`).
+"""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lcl_torch.predictor import Predictor
-
 if TYPE_CHECKING:
-    StrPath = str | os.PathLike[str]
+    from lcl_torch.predictor import Predictor
+
+StrPath = str | os.PathLike[str]
 
 
-def train(path: "StrPath | None" = None, *, out: "StrPath", **settings: Any) -> Path:
-    """Train on the tagged images at `path`, as `lcl-train` does, and return the run folder.
+def train(path: StrPath | None = None, *, out: StrPath, **settings: Any) -> Path:
+    """Train on the tagged images at `path`."""
+    return _execute("train", {"out": out, **settings}, path)
 
-    Keywords are the command's settings. A string picks a group's choice (`detector="none"`), a dict
-    sets its keys (`backbone={"size": 336}`), and dotted keys work too (`**{"localizer.K": 20}`).
+
+def evaluate(run: StrPath | None = None, path: StrPath | None = None, **settings: Any) -> Path:
+    """Score a run's detector, or the file `detections=…`, on the data at `path`."""
+    return _execute("evaluate", {"run": run, **settings}, path)
+
+
+def export(run: StrPath, formats: str | Sequence[str] = (), **settings: Any) -> Path:
+    """Write the boxes of a finished run in other tools' formats."""
+    return _execute("export", {"run": run, "export": formats, **settings})
+
+
+def load(run: StrPath, *, weights: StrPath | None = None, **trainer: Any) -> "Predictor":
+    """The detector of a finished run, or of a copy of its `model` folder.
+
+    `weights` is a folder with the backbone's weights, for machines with no network. Other keywords are
+    the `trainer` settings `accelerator`, `devices` (one device, as in `[1]`) and `precision`.
     """
-    from lcl_torch import config, pipeline
+    from lcl_torch.predictor import Predictor
+
+    return Predictor(Path(run).expanduser(), None if weights is None else os.fspath(weights), **trainer)
+
+
+def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = None) -> Path:
+    from lcl_torch import config
 
     def value_of(value: object) -> str:
         if isinstance(value, list | tuple):
@@ -31,14 +56,5 @@ def train(path: "StrPath | None" = None, *, out: "StrPath", **settings: Any) -> 
             else:
                 yield f"{prefix}{key}={value_of(value)}"
 
-    given = {"out": out, **settings, **({} if path is None else {"data.path": path})}
-    return pipeline.train(config.train_job(config.compose_config("train", list(overrides(given)))))
-
-
-def load(run: "StrPath", *, weights: "StrPath | None" = None, **trainer: Any) -> Predictor:
-    """The detector of a finished run, or of a copy of its `model` folder.
-
-    `weights` is a folder with the backbone's weights, for machines with no network. Other keywords are
-    the `trainer` settings `accelerator`, `devices` (one device, as in `[1]`) and `precision`.
-    """
-    return Predictor(Path(run).expanduser(), None if weights is None else os.fspath(weights), **trainer)
+    given = {**settings, **({} if path is None else {"data.path": path})}
+    return config.execute(command, config.compose_config(command, list(overrides(given))))

@@ -1,60 +1,87 @@
-"""The three commands. They load torch only once the settings are known to be good."""
+"""The commands. They load torch only once the settings are known to be good."""
 
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lcl_torch import config
 from lcl_torch.errors import UserError
+from lcl_torch.outputs.folder import CONFIG, METRICS
 
 # Settings whose value is a path or a name of the user's own. It is taken as typed, whatever is in it.
 TEXT_KEYS = {
     *("out", "run", "images", "cache", "detections", "backbone.weights", "localizer.proposals"),
-    *("data.path", "data.root", "data.split", "data.image_column", "data.tag_column", "data.group_column"),
+    *("data.path", "data.root", "data.split", "data.lists", "data.encoding", "data.tag_separator"),
+    *("data.image_column", "data.tag_column", "data.group_column", "logger.project", "logger.entity", "logger.name"),
 }
+LIST_KEYS = {"export", "data.classes", "data.background", "data.ignore"}  # lists of such names
+ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]+""")
 
 
 def train() -> None:
-    _main("train", config.train_job)
+    _main("train")
 
 
 def evaluate() -> None:
-    _main("evaluate", config.evaluate_job)
+    _main("evaluate")
 
 
 def predict() -> None:
-    _main("predict", config.predict_job)
+    _main("predict")
+
+
+def export() -> None:
+    _main("export")
 
 
 def as_typed(argument: str, sweeping: bool) -> str:
-    """Quote a path for Hydra, whose grammar rejects spaces, brackets, `=` and more."""
+    """Quote a path or a list of names for Hydra, whose grammar rejects spaces, brackets, `=` and more."""
     key, _, value = argument.partition("=")
-    already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    if key.lstrip("+") not in TEXT_KEYS or value in ("", "null") or already_quoted:
+    if value in ("", "null") or _is_quoted(value):
         return argument
-    several = sweeping and key != "out" and not os.path.exists(value)  # noqa: PTH110 (False for any bad path)
-    return f"{key}=" + ",".join(map(config.quoted, value.split(",") if several else [value]))
+    if key.lstrip("+") in TEXT_KEYS:
+        several = sweeping and key not in ("out", "data.tag_separator") and not os.path.exists(value)  # noqa: PTH110
+        return f"{key}=" + ",".join(map(config.quoted, value.split(",") if several else [value]))
+    if key.lstrip("+") in LIST_KEYS:
+        bracketed = value[0] + value[-1] == "[]"
+        lists = (value[1:-1].split("],[") if sweeping else [value[1:-1]]) if bracketed else [value]
+        return f"{key}=" + ",".join(map(_quoted_list, lists))
+    return argument
 
 
-def _main(command: str, make_job: Callable[[DictConfig], object]) -> None:
+def _is_quoted(value: str) -> bool:
+    return len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+
+
+def _quoted_list(items: str) -> str:
+    """An item with a comma in it needs quotes of its own."""
+    names = (name.strip() for name in ITEM.findall(items))
+    return f"[{','.join(name if _is_quoted(name) else config.quoted(name) for name in names if name)}]"
+
+
+def _main(command: str) -> None:
     @hydra.main(str(config.CONF), command, version_base="1.3")
     def run(settings: DictConfig) -> None:
         with _one_sentence_errors():  # in here too, before Hydra adds lines of its own
             launch = HydraConfig.get()
             if launch.mode == RunMode.MULTIRUN and settings.out is not None:
-                settings.out = (Path(str(settings.out)) / str(launch.job.num)).as_posix().replace("${", r"\${")
-            job = make_job(settings)
-            from lcl_torch import pipeline
-
-            getattr(pipeline, command)(job)
+                out = Path(str(settings.out)).expanduser() / str(launch.job.num)
+                settings.out = out.as_posix().replace("${", r"\${")
+                done = not settings.overwrite and _finished_with(out, config.resolve(settings))
+                _say(f"{out}{' is finished already' if done else ''}: {' '.join(launch.overrides.task)}")
+                if done:
+                    return
+            config.execute(command, settings)
 
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
@@ -62,6 +89,13 @@ def _main(command: str, make_job: Callable[[DictConfig], object]) -> None:
     with _one_sentence_errors(), tempfile.TemporaryDirectory() as scratch:
         os.environ["LCL_SWEEP_SCRATCH"] = scratch
         run()
+
+
+def _finished_with(out: Path, settings: config.Settings) -> bool:
+    """So that a sweep that was interrupted goes on with the first run that it lacks."""
+    if not ((out / METRICS).is_file() and (out / CONFIG).is_file()):
+        return False
+    return yaml.safe_load((out / CONFIG).read_bytes()) | {"versions": None} == settings | {"versions": None}
 
 
 @contextmanager
@@ -78,8 +112,15 @@ def _one_sentence_errors() -> Iterator[None]:
         _fail("Interrupted: give the same command again to go on from here.", status=130)
 
 
+def _say(text: str) -> None:
+    """What every rank would say, the first says."""
+    if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
+        print(text, file=sys.stderr)
+
+
 def _fail(reason: object, status: int = 1) -> None:
-    # Every rank raises the same refusal; the first says it.
-    if not isinstance(reason, UserError) or os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
+    if isinstance(reason, UserError):
+        _say(f"Error: {reason}")
+    else:
         print(f"Error: {reason}", file=sys.stderr)
     sys.exit(status)

@@ -1,12 +1,15 @@
-"""From Hydra's settings to jobs. With `cli.py`, the only code that knows Hydra."""
+"""From Hydra's settings to jobs. With `cli.py`, the only code that knows Hydra.
+
+Whatever can be refused without loading torch is refused before a stage's settings are built.
+"""
 
 import os
 import re
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
@@ -15,14 +18,20 @@ from hydra.utils import get_object
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from lcl_torch.data.images import find_images
 from lcl_torch.errors import UserError
-
-if TYPE_CHECKING:
-    from lcl_torch.jobs import EvaluateJob, PredictJob, TrainJob
+from lcl_torch.features.cache import cache_folder
+from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
+from lcl_torch.outputs.exports.export import ExportJob, Exports, export
+from lcl_torch.outputs.folder import refuse_taken
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException)
+PROTOCOLS = ("auto", "voc07", "voc", "coco", "ilsvrc")
+TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", types.NoneType: "null"}
+
+Settings = dict[str, Any]
 
 
 def quoted(text: str | os.PathLike[str]) -> str:
@@ -38,6 +47,8 @@ def explain(error: Exception) -> UserError:
         return UserError(f"There is no setting called {lines[0].split(chr(39))[1]}: --help lists them all.")
     if options := [line.strip() for line in lines if line.startswith("\t") and "provider=" not in line]:
         return UserError(f"{lines[0].rpartition(': ')[2]}: the choices are {', '.join(options)}.")
+    if ambiguous := re.match("Ambiguous value for argument '(.*)'", lines[0]):
+        return UserError(f"{ambiguous[1]} has several values: put a list in brackets, or add -m to run each in turn.")
     return UserError(f"The settings cannot be read: {lines[0].rstrip('.')}.")
 
 
@@ -54,6 +65,10 @@ def compose_config(command: str, overrides: Sequence[str]) -> DictConfig:
         GlobalHydra.instance().hydra = callers
 
 
+def resolve(config: DictConfig) -> Settings:
+    return typing.cast(Settings, OmegaConf.to_container(config, resolve=True))
+
+
 def _fits(value: object, hint: Any) -> bool:
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
@@ -62,20 +77,30 @@ def _fits(value: object, hint: Any) -> bool:
         return value in members
     if origin in (list, Sequence):
         return isinstance(value, list) and all(_fits(item, members[0]) for item in value)
-    if hint in (int, float, bool, str, types.NoneType):
+    if hint in TYPE_NAMES:
         return type(value) is hint or (hint is float and type(value) is int)
     return True
 
 
-def call(target: Any, settings: dict[str, Any], prefix: str) -> Any:
+def _in_words(hint: Any) -> str:
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (list, Sequence):
+        return f"a list in brackets, each item {_in_words(members[0])}"
+    return " or ".join(map(_in_words, members)) if members else TYPE_NAMES.get(hint, str(hint))
+
+
+def _check(name: str, value: object, hint: Any) -> None:
+    if not _fits(value, hint):
+        raise UserError(f"{name}={value} is not valid: it takes {_in_words(hint)}.")
+
+
+def call(target: Any, settings: Settings, prefix: str) -> Any:
     """Call `target` with settings checked against its type hints. Groups with a `_target_` are built first."""
     hints = typing.get_type_hints(target)
     for name, value in settings.items():
         if name not in hints:
             raise UserError(f"There is no setting called {prefix}{name}: --help lists them all.")
-        if not _fits(value, hints[name]):
-            expected = getattr(hints[name], "__name__", "") if isinstance(hints[name], type) else hints[name]
-            raise UserError(f"{prefix}{name}={value} is not valid: it takes {str(expected).replace('typing.', '')}.")
+        _check(prefix + name, value, hints[name])
     return target(**{name: build(value, f"{prefix}{name}") for name, value in settings.items()})
 
 
@@ -88,48 +113,103 @@ def build(node: Any, name: str) -> Any:
 
 
 def _path(value: object) -> Path | None:
-    return None if value is None else Path(str(value)).expanduser().absolute()
+    return None if value in (None, "") else Path(str(value)).expanduser().absolute()
 
 
-def _required(settings: dict[str, Any], name: str, example: str) -> Any:
-    if settings[name] is None:
+def _required(settings: Settings, name: str, example: str = "DIR") -> Path:
+    if not (path := _path(settings[name])):
         raise UserError(f"The setting {name} is needed: pass {name}={example}.")
-    return settings[name]
+    return path
 
 
-def _shared(settings: dict[str, Any]) -> dict[str, Any]:
-    from lcl_torch.features.cache import cache_folder
-
-    plain = {name: settings[name] for name in ("overwrite", "min_score", "seed", "trainer")}
-    return {**plain, "out": _path(settings["out"]), "cache": cache_folder(settings["cache"]), "config": settings}
-
-
-def _resolve(config: DictConfig) -> dict[str, Any]:
-    return typing.cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+def _existing(name: str, value: object) -> Path | None:
+    if (path := _path(value)) and not path.exists():
+        raise UserError(f"{name}={path} does not exist.")
+    return path
 
 
-def train_job(config: DictConfig) -> "TrainJob":
-    settings = _resolve(config)
-    _required(settings, "out", "DIR")
-    from lcl_torch.jobs import TrainJob
-
-    groups = {name: settings[name] for name in ("data", "backbone", "localizer", "detector")}
-    return call(TrainJob, _shared(settings) | groups, "")
+def _exports(settings: Settings) -> Exports:
+    _check("overwrite", settings["overwrite"], bool)
+    _check("min_score", settings["min_score"], float | None)
+    formats = [settings["export"]] if isinstance(settings["export"], str) else settings["export"]
+    return call(Exports, {"export": formats, **{name: settings[name] for name in ("export_images", "draw")}}, "")
 
 
-def evaluate_job(config: DictConfig) -> "EvaluateJob":
-    settings = _resolve(config)
-    own = {"run": _path(_required(settings, "run", "DIR")), "weights": settings["backbone"]["weights"]}
-    from lcl_torch.jobs import EvaluateJob
+def _shared(settings: Settings, trains: bool) -> Settings:
+    """The fields of `Job`."""
+    plain = {name: settings[name] for name in ("overwrite", "min_score", "seed", "report", "logger", "trainer")}
+    places = {"out": _path(settings["out"]), "cache": cache_folder(settings["cache"])}
+    job = call(Job, plain | places | {"exports": _exports(settings), "config": settings}, "")
+    for name, hint in {"num_nodes": int, "enable_progress_bar": bool}.items():
+        _check(f"trainer.{name}", job.trainer[name], hint)
+    for name in job.trainer.keys() - OmegaConf.load(CONF / "trainer/default.yaml"):
+        raise UserError(f"There is no setting called trainer.{name}: --help lists them all.")
+    if not 0 <= (job.min_score or 0) <= 1 and not settings.get("detections"):  # another tool may score otherwise
+        raise UserError(f"min_score={job.min_score} is not valid: scores lie between 0 and 1.")
+    _existing("data.path", settings.get("data", {}).get("path"))
+    if job.out:
+        refuse_taken(job.out, job.overwrite, trains, job.exports.folders)
+    return vars(job)
 
-    return call(EvaluateJob, _shared(settings) | own | {"data": settings["data"]}, "")
+
+def train_job(config: DictConfig) -> TrainJob:
+    settings = resolve(config)
+    _required(settings, "out")
+    shared, groups = _shared(settings, trains=True), ("data", "backbone", "audit", "localizer", "detector")
+    return TrainJob(**shared, **{name: build(settings[name], name) for name in groups})
 
 
-def predict_job(config: DictConfig) -> "PredictJob":
-    settings = _resolve(config)
-    own = {"run": _path(_required(settings, "run", "DIR")), "weights": settings["backbone"]["weights"]}
-    own["images"] = _required(settings, "images", "PATH")
-    _required(settings, "out", "DIR")
-    from lcl_torch.jobs import PredictJob
+def evaluate_job(config: DictConfig) -> EvaluateJob:
+    settings = resolve(config)
+    run, detections = (_existing(name, settings[name]) for name in ("run", "detections"))
+    if bool(run) == bool(detections):
+        raise UserError("Say what to score: pass either run=DIR or detections=FILE.")
+    shared, protocol, iou = _shared(settings, trains=False), settings["protocol"], settings["iou"]
+    if detections and shared["exports"].folders:
+        raise UserError("export and draw write a run's own boxes, so they cannot go with detections=FILE.")
+    if detections:
+        _required(settings, "out")
+    if protocol not in PROTOCOLS:
+        raise UserError(f"protocol={protocol} is not known: the choices are {', '.join(PROTOCOLS)}.")
+    if not (_fits(iou, float) and 0 < iou <= 1):
+        raise UserError(f"iou={iou} is not valid: it takes a number above 0, up to 1.")
+    own = {"run": run, "detections": detections, "protocol": None if protocol == "auto" else protocol, "iou": iou}
+    return EvaluateJob(**shared, **own, weights=_weights(settings), data=build(settings["data"], "data"))
 
-    return call(PredictJob, _shared(settings) | own, "")
+
+def predict_job(config: DictConfig) -> PredictJob:
+    settings = resolve(config)
+    run, images = _required(settings, "run"), _required(settings, "images", "PATH")
+    _required(settings, "out")
+    _existing("run", run)
+    if not images.exists():
+        find_images(str(settings["images"]))
+    return PredictJob(
+        **_shared(settings, trains=False), run=run, weights=_weights(settings), images=str(settings["images"])
+    )
+
+
+def export_job(config: DictConfig) -> ExportJob:
+    settings = resolve(config)
+    run, images, exports = _required(settings, "run"), _existing("images", settings["images"]), _exports(settings)
+    return ExportJob(run, _path(settings["out"]) or run, images, settings["overwrite"], settings["min_score"], exports)
+
+
+def _weights(settings: Settings) -> str | None:
+    _check("backbone.weights", settings["backbone"]["weights"], str | None)
+    return settings["backbone"]["weights"]
+
+
+def execute(command: str, config: DictConfig) -> Path:
+    """Run a command with its settings, and return the folder of its results."""
+    if command == "export":
+        return export(export_job(config))
+    makers: dict[str, Callable[[DictConfig], Job]] = {
+        "train": train_job,
+        "evaluate": evaluate_job,
+        "predict": predict_job,
+    }
+    job = makers[command](config)
+    from lcl_torch import pipeline
+
+    return getattr(pipeline, command)(job)

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lcl_torch.data.dataset import DataReader
-from lcl_torch.detectors.base import DetectorTrainer
-from lcl_torch.features.backbone import BackboneSettings
-from lcl_torch.localizers.base import Localizer
+from lcl_torch.outputs.dashboard_settings import WandbSettings
+from lcl_torch.outputs.exports.export import Exports
+
+if TYPE_CHECKING:  # these load torch, which a refusal should not wait for
+    from lcl_torch.audit import TagAudit
+    from lcl_torch.data.dataset import DataReader
+    from lcl_torch.detectors.base import DetectorTrainer
+    from lcl_torch.features.backbone import BackboneSettings
+    from lcl_torch.localizers.base import Localizer
 
 
 @dataclass(frozen=True)
@@ -17,23 +22,30 @@ class Job:
     cache: Path | None
     min_score: float | None  # None: each class's own threshold
     seed: int
+    report: bool
+    exports: Exports
+    logger: WandbSettings | None
     trainer: dict[str, Any]  # the arguments of `Engine.start`
     config: dict[str, Any]  # every setting, for the record
 
 
 @dataclass(frozen=True)
 class TrainJob(Job):
-    data: DataReader
-    backbone: BackboneSettings
-    localizer: Localizer
-    detector: DetectorTrainer | None
+    data: "DataReader"
+    backbone: "BackboneSettings"
+    audit: "TagAudit | None"
+    localizer: "Localizer"
+    detector: "DetectorTrainer | None"
 
 
 @dataclass(frozen=True)
 class EvaluateJob(Job):
-    run: Path
+    run: Path | None
     weights: str | None  # of the backbone, if they are not to be downloaded
-    data: DataReader
+    detections: Path | None  # another tool's, in place of a run
+    data: "DataReader"
+    protocol: str | None  # None: the data's own
+    iou: float
 
 
 @dataclass(frozen=True)

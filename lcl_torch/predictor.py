@@ -2,13 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from lcl_torch.data.images import Source, find_images
 from lcl_torch.data.survey import survey
@@ -18,7 +20,9 @@ from lcl_torch.model import load_model
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 
-Input = str | os.PathLike[str] | Image.Image
+Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
+
+CHANNELS = (1, 3, 4)  # grey, RGB, RGBA
 
 
 @dataclass(frozen=True)
@@ -46,27 +50,69 @@ class Predictor:
     def predict(self, images: Input | Iterable[Input], min_score: float | None = None) -> list[Detections]:
         """One result for each image, in order. A folder or a pattern stands for its images, sorted.
 
-        Without `min_score`, each class has its own threshold. An unreadable image raises `UserError`.
+        An array is [height, width, channels] and a tensor [channels, height, width], or a batch of such:
+        RGB, as integers in 0..255 or as floats in 0..1. Without `min_score`, each class has its own
+        threshold. An unreadable image raises `UserError`.
         """
-        sources: list[Source] = []
-        for given in [images] if isinstance(images, str | os.PathLike | Image.Image) else images:
-            if isinstance(given, Image.Image):
-                sources.append(given)
-            else:
-                root, names = find_images(os.fspath(given))
-                sources += [str(root / name) for name in names]
-        names = [source if isinstance(source, str) else f"image {at}" for at, source in enumerate(sources)]
+        return list(self.stream(images, min_score))
+
+    def stream(self, images: Input | Iterable[Input], min_score: float | None = None) -> Iterator[Detections]:
+        """As `predict`, but it takes only a few images at a time, so that `images` may be endless."""
+        sources, batch_size = _sources(images), 256 if self._engine.hardware.on_gpu else 8
+        for first in count(0, batch_size):
+            if not (batch := list(islice(sources, batch_size))):
+                return
+            yield from self._detect(batch, first, min_score)
+
+    def _detect(self, sources: list[Source], first: int, min_score: float | None) -> Iterator[Detections]:
+        paths = [source if isinstance(source, str) else None for source in sources]
+        names = [path or f"image {at}" for at, path in enumerate(paths, first)]
         readable, _, skipped = survey(names, sources, self._engine)
         for name, reason in skipped.items():
             raise UserError(f"{name}: {reason}.")
         features = FeatureBank(readable, self._model.backbone, self._engine, cache=None)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             boxes = self._detector.detect(features, Stage(self._engine, Path(scratch)))
-        boxes = boxes[self._model.confident(boxes, min_score)]
-        results = []
-        for source, own in zip(sources, boxes.by_image(len(sources)), strict=True):
+        for path, own in zip(paths, boxes[self._model.confident(boxes, min_score)].by_image(len(paths)), strict=True):
             labels = [self.classes[label] for label in own.label.tolist()]
-            results.append(
-                Detections(source if isinstance(source, str) else None, own.xyxy.numpy(), own.score.numpy(), labels)
-            )
-        return results
+            yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels)
+
+
+def _sources(given: Input | Iterable[Input]) -> Iterator[Source]:
+    if isinstance(given, Image.Image):
+        yield given
+    elif isinstance(given, str | os.PathLike):
+        root, names = find_images(os.fspath(given))
+        yield from (str(root / name) for name in names)
+    elif isinstance(given, np.ndarray | Tensor) and given.ndim != 4 and given.dtype != object and not _is_text(given):
+        yield _as_picture(given)
+    elif isinstance(given, Iterable) and not isinstance(given, bytes):
+        for item in given:
+            yield from _sources(item)
+    else:
+        raise UserError(f"An image is a path, a PIL image, an array or a tensor, not {type(given).__name__}.")
+
+
+def _is_text(array: np.ndarray | Tensor) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "U"
+
+
+def _as_picture(given: np.ndarray | Tensor) -> Image.Image:
+    """Where the shape leaves a doubt, a tensor's channels come first and an array's last."""
+    if isinstance(given, Tensor):
+        pixels, axes = (given.float() if given.is_floating_point() else given).numpy(force=True), (0, 2)
+    else:
+        pixels, axes = given, (2, 0)
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    axis = 2 if given.ndim == 2 else next((a for a in axes if pixels.ndim == 3 and pixels.shape[a] in CHANNELS), None)
+    if axis is None or not pixels.size:
+        raise UserError(f"The shape {tuple(given.shape)} is not that of an image with 1, 3 or 4 channels.")
+    white = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype == np.uint16 else 255
+    lowest, highest = float(pixels.min()), float(pixels.max())
+    if not -0.01 <= lowest <= highest <= white + 0.01:  # a resized image may overshoot a little
+        raise UserError(f"A {pixels.dtype} image must lie in 0..{white}, unnormalised, not in {lowest:g}..{highest:g}.")
+    if pixels.dtype != np.uint8:
+        pixels = (pixels.astype(np.float32) * (255 / white)).clip(0, 255).round().astype(np.uint8)
+    pixels = np.moveaxis(pixels, axis, 2)
+    # A copy, since a video reader may use the same memory for its next frame.
+    return Image.fromarray(np.array(pixels[..., 0] if pixels.shape[2] == 1 else pixels))

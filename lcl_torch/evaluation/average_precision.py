@@ -1,5 +1,6 @@
-"""PASCAL VOC's average precision."""
+"""Average precision as PASCAL VOC and ILSVRC compute it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,9 @@ import torch
 from torch import Tensor
 
 from lcl_torch.data.boxes import Boxes, TrueBoxes
-from lcl_torch.evaluation.matching import best_overlaps
+from lcl_torch.evaluation.matching import match_voc
 
-PROTOCOLS = {
-    "voc07": "VOC AP, IoU >= 0.5, 11 points, difficult objects ignored",
-    "voc": "VOC AP, IoU >= 0.5, all points, difficult objects ignored",
-}
+Match = Callable[[Boxes, TrueBoxes, float], Tensor]
 
 
 class Curve(NamedTuple):
@@ -23,11 +21,12 @@ class Curve(NamedTuple):
     recall: np.ndarray
 
 
-def precision_recall(boxes: Boxes, truth: TrueBoxes, classes: int, min_iou: float = 0.5) -> list[Curve | None]:
+def precision_recall(
+    boxes: Boxes, truth: TrueBoxes, classes: int, min_iou: float = 0.5, matcher: Match = match_voc
+) -> list[Curve | None]:
     """Each class's curve; None where it has nothing to find. Tied scores keep their order."""
     order = np.lexsort((-boxes.score.numpy(), boxes.label.numpy()))
-    iou, match = (column.numpy()[order] for column in best_overlaps(boxes, truth))
-    match = np.where(iou >= min_iou, match, -1)
+    match = matcher(boxes, truth, min_iou).numpy()[order]
     counted = ~np.append(truth.difficult.numpy(), False)[match]
     hit = np.zeros(len(match), bool)
     hit[np.unique(match, return_index=True)[1]] = True  # a second hit on an object is false
@@ -51,9 +50,6 @@ def area_under(curve: Curve, eleven_points: bool) -> float:
     return float((envelope * np.diff(curve.recall, prepend=0)).sum())
 
 
-def average_precision(
-    boxes: Boxes, truth: TrueBoxes, classes: int, eleven_points: bool, min_iou: float = 0.5
-) -> Tensor:
+def average_precision(curves: list[Curve | None], eleven_points: bool) -> Tensor:
     """[classes] in 0..1; NaN for a class with nothing to find."""
-    curves = precision_recall(boxes, truth, classes, min_iou)
     return torch.tensor([torch.nan if c is None else area_under(c, eleven_points) for c in curves], dtype=torch.float64)

@@ -7,17 +7,46 @@ from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.ops.boxes import box_iou
 
 
-def best_overlaps(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[Tensor, Tensor]:
-    """For each box, its highest IoU with one of `others` in its image and class, and that one's row or -1."""
+def rivals(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[Tensor, Tensor]:
+    """The rows of every pair of a box and one of `others` that share their image and class."""
     classes = int(torch.cat([boxes.label, others.label, torch.zeros(1, dtype=torch.int64)]).max()) + 1
     keys, order = (others.image * classes + others.label).sort(stable=True)
     wanted = boxes.image * classes + boxes.label
     first = torch.searchsorted(keys, wanted)
     counts = torch.searchsorted(keys, wanted, right=True) - first
     box = torch.repeat_interleave(counts)
-    other = order[torch.arange(len(box)) + (first - counts.cumsum(0) + counts)[box]]
+    return box, order[torch.arange(len(box)) + (first - counts.cumsum(0) + counts)[box]]
+
+
+def best_overlaps(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[Tensor, Tensor]:
+    """For each box, its highest IoU with one of `others` in its image and class, and that one's row or -1."""
+    box, other = rivals(boxes, others)
     iou = box_iou(boxes.xyxy[box].double(), others.xyxy[other].double())
     best = torch.zeros(len(boxes), dtype=torch.float64).scatter_reduce_(0, box, iou, "amax")
     winners = iou == best[box]
     row = torch.full((len(boxes),), -1).scatter_reduce_(0, box[winners], other[winners], "amin", include_self=False)
     return best, row
+
+
+def match_voc(boxes: Boxes, truth: TrueBoxes, min_iou: float) -> Tensor:
+    """[boxes]: the true box that each overlaps most, taken or not, or -1 if that is too little."""
+    iou, row = best_overlaps(boxes, truth)
+    return torch.where(iou >= min_iou, row, -1)
+
+
+def match_ilsvrc(boxes: Boxes, truth: TrueBoxes, min_iou: float) -> Tensor:
+    """[boxes]: from the highest score down, each takes the best true box that is still free, or -1.
+
+    A small object asks for less: the IoU of a box that is five pixels too wide on every side.
+    """
+    box, other = rivals(boxes, truth)
+    true = truth.xyxy[other].double()
+    iou, sides = box_iou(boxes.xyxy[box].double(), true), true[:, 2:] - true[:, :2]
+    close = iou >= (sides.prod(dim=1) / (sides + 10).prod(dim=1)).clamp_max(min_iou)
+    candidates = zip(*(column[close].tolist() for column in (-boxes.score[box], box, -iou, other)), strict=True)
+    matches, taken = [-1] * len(boxes), set[int]()
+    for _, row, _, true_row in sorted(candidates):  # each choice depends on those before it
+        if matches[row] < 0 and true_row not in taken:
+            matches[row] = true_row
+            taken.add(true_row)
+    return torch.tensor(matches, dtype=torch.int64)

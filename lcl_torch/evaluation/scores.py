@@ -7,8 +7,17 @@ from typing import Any
 from torch import Tensor
 
 from lcl_torch.data.boxes import Boxes, TrueBoxes
-from lcl_torch.evaluation.average_precision import PROTOCOLS, average_precision
+from lcl_torch.evaluation import misses
+from lcl_torch.evaluation.average_precision import Curve, average_precision, precision_recall
 from lcl_torch.evaluation.corloc import PROTOCOL, corloc
+from lcl_torch.evaluation.matching import match_ilsvrc, match_voc
+
+AP_PROTOCOLS = {
+    "voc07": "VOC AP, IoU >= {iou}, 11 points, difficult objects ignored",
+    "voc": "VOC AP, IoU >= {iou}, all points, difficult objects ignored",
+    "ilsvrc": "ILSVRC AP, IoU >= min({iou}, wh / ((w + 10)(h + 10))), all points, blacklisted pairs left out",
+    "coco": "COCO AP by pycocotools, IoU {iou}, 101 points, up to 100 boxes of a class in an image",
+}
 
 
 def metric(per_class: Tensor, classes: Sequence[str], protocol: str) -> dict[str, Any]:
@@ -24,5 +33,29 @@ def corloc_metric(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dic
     return metric(corloc(boxes, truth, len(classes)), classes, PROTOCOL)
 
 
-def ap_metric(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str], protocol: str) -> dict[str, Any]:
-    return metric(average_precision(boxes, truth, len(classes), protocol == "voc07"), classes, PROTOCOLS[protocol])
+def misses_metric(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dict[str, Any]:
+    """Counts of images, not percentages."""
+    counts = misses.count_misses(boxes, truth, len(classes))
+    rows = [dict(zip(misses.KINDS, row, strict=True)) for row in (*counts.tolist(), counts.sum(dim=0).tolist())]
+    per_class = {name: row for name, row in zip(classes, rows, strict=False) if any(row.values())}
+    return {"total": rows[-1], "protocol": misses.PROTOCOL, "per_class": per_class}
+
+
+def ap_curves(boxes: Boxes, truth: TrueBoxes, classes: int, protocol: str, iou: float = 0.5) -> list[Curve | None]:
+    return precision_recall(boxes, truth, classes, iou, match_ilsvrc if protocol == "ilsvrc" else match_voc)
+
+
+def ap_metric(
+    boxes: Boxes, truth: TrueBoxes, classes: Sequence[str], protocol: str, iou: float = 0.5
+) -> dict[str, Any]:
+    """By one of the protocols that have a single threshold of overlap: all but COCO's."""
+    per_class = average_precision(ap_curves(boxes, truth, len(classes), protocol, iou), protocol == "voc07")
+    return metric(per_class, classes, AP_PROTOCOLS[protocol].format(iou=iou))
+
+
+def coco_metrics(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    from lcl_torch.evaluation.coco import coco_average_precision
+
+    ap = coco_average_precision(boxes, truth, len(classes))
+    kinds = {"ap": (ap.mean(dim=0), "0.5 to 0.95"), "ap50": (ap[0], ">= 0.5"), "ap75": (ap[5], ">= 0.75")}
+    return {key: metric(own, classes, AP_PROTOCOLS["coco"].format(iou=iou)) for key, (own, iou) in kinds.items()}

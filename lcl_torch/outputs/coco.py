@@ -1,48 +1,45 @@
 """Boxes as a whole COCO file."""
 
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from lcl_torch import __version__
-from lcl_torch.outputs.results import Results
-from lcl_torch.runtime.files import write_text
+from lcl_torch.outputs.exports.annotated import Box
 
 
-def write_coco(results: Results, file: Path) -> None:
-    """Images are numbered from 1 in the order of their names; classes from 1 in the model's order."""
-    images, boxes = results.images, results.boxes
-    by_name = np.argsort(images.names, kind="stable")
-    image_id = np.argsort(by_name) + 1
-    order = np.lexsort((-boxes.score.numpy(), image_id[boxes.image.numpy()]))
-    corners = boxes.xyxy.double().numpy()[order].round(2)
-    xywh = np.concatenate([corners[:, :2], (corners[:, 2:] - corners[:, :2]).round(2)], axis=1)
-    suspect = set(map(tuple, results.suspect.tolist()))
-    columns = (boxes.image.numpy()[order], boxes.label.numpy()[order], xywh, boxes.score.numpy()[order])
-    annotations = [
-        {
-            "id": number,
-            "image_id": int(image_id[image]),
-            "category_id": label + 1,
-            "bbox": box,
-            "area": round(box[2] * box[3], 2),
-            "iscrowd": 0,
-            "score": round(score, 5),
-            **({"suspect": True} if (image, label) in suspect else {}),
-        }
-        for number, (image, label, box, score) in enumerate(zip(*(c.tolist() for c in columns), strict=True), 1)
-    ]
-    content = {
+def write_coco(
+    file: Path, classes: Sequence[str], images: Sequence[tuple[str, int, int]], boxes: Iterable[Iterable[Box]]
+) -> None:
+    """`images` are names, widths and heights, and `boxes` are each one's. Images and classes count from 1."""
+    head = {
         "info": {"description": f"Model-labelled boxes from lcl_torch {__version__}"},
         "licenses": [],
         "images": [
-            {"id": number, "file_name": images.names[image], "width": width, "height": height}
-            for number, (image, (width, height)) in enumerate(
-                zip(by_name, images.sizes[by_name].tolist(), strict=True), 1
-            )
+            {"id": number, "file_name": name, "width": width, "height": height}
+            for number, (name, width, height) in enumerate(images, 1)
         ],
-        "categories": [{"id": label, "name": name} for label, name in enumerate(results.classes, 1)],
-        "annotations": annotations,
+        "categories": [{"id": label, "name": name} for label, name in enumerate(classes, 1)],
     }
-    write_text(file, json.dumps(content))
+    with file.open("w", encoding="utf-8") as content:  # a line for each box, so that they need not all be in memory
+        content.write(json.dumps(head).removesuffix("}") + ', "annotations": [')
+        each = ((image, box) for image, own in enumerate(boxes, 1) for box in own)
+        for number, (image, box) in enumerate(each, 1):
+            content.write(("\n" if number == 1 else ",\n") + json.dumps(_annotation(number, image, box)))
+        content.write("\n]}\n")
+
+
+def _annotation(number: int, image: int, box: Box) -> dict[str, object]:
+    left, top, right, bottom = (round(edge, 2) for edge in box.xyxy)
+    width, height = round(right - left, 2), round(bottom - top, 2)
+    doubts = {"suspect": box.suspect, "wrong_probability": box.wrong_probability}
+    return {
+        "id": number,
+        "image_id": image,
+        "category_id": box.label + 1,
+        "bbox": [left, top, width, height],
+        "area": round(width * height, 2),
+        "iscrowd": 0,
+        "score": round(box.score, 5),
+        **{key: value for key, value in doubts.items() if value is not None},
+    }

@@ -1,16 +1,21 @@
-"""The folder that a command writes to: when it may be used, and how it is finished."""
+"""The folder that a command writes to: when it may be used, and how new results replace old ones.
 
-import json
+Results are written to a draft and moved in when they are whole, so a run that fails costs nothing.
+"""
+
 import shutil
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from lcl_torch.errors import UserError
-from lcl_torch.runtime.files import write_text
+from lcl_torch.outputs.exports.annotated import plain_stems
+from lcl_torch.outputs.manifest import EXPORT, Manifest, files_below
 
-METRICS = "metrics.json"  # written last: it marks a finished run
-STATE = "state"
+METRICS = "metrics.json"  # moved in last: it marks a finished run
+BOXES, IMAGES, SKIPPED, CONFIG, REPORT = "boxes.json", "images.csv", "skipped.csv", "config.yaml", "report.html"
+MODEL, DRAWN, EVALUATIONS, STATE = "model", "drawn", "eval", "state"
 STATE_MARK = ".lcl_torch"  # in `state`, so that a folder of the user's own with that name is never removed
 
 
@@ -22,30 +27,85 @@ def keep_apart(folder: Path, setting: str, root: Path, names: Sequence[str], sca
         raise UserError(f"{setting}={folder} lies among the images of {root}: choose a folder outside them.")
 
 
-def claim(out: Path, overwrite: bool, trains: bool) -> None:
-    """Refuse to replace finished results unasked, and make the folder."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"out={out} is a file, not a folder.")
-    if not trains and (out / "model").is_dir():
+def keep_input(out: Path, given: Path) -> None:
+    """Refuse input that lies where results go, such as an export of the run that is to be replaced."""
+    for part in (EXPORT, DRAWN, EVALUATIONS, MODEL, STATE):
+        if given.resolve().is_relative_to(out.resolve() / part):
+            raise UserError(f"{given} is read, but lies in {out / part}, which is for results: choose another out.")
+
+
+def refuse_taken(out: Path, overwrite: bool, trains: bool, exports: Sequence[str] = ()) -> None:
+    """Refuse to replace anything unasked. This only reads, so it can come before all else."""
+    if file := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise UserError(f"out={out} cannot be a folder: {file} is a file.")
+    if not trains and (out / MODEL).is_dir():
         raise UserError(f"out={out} holds a trained model, whose results would be lost: choose another folder.")
-    state = out / STATE
-    unfinished = (state / STATE_MARK).exists()
     if (out / METRICS).exists() and not overwrite:
-        raise UserError(f"{out} already holds finished results: choose another out, or pass overwrite=true.")
-    foreign = [name for name in ("boxes.json", "images.csv", "config.yaml", "model") if (out / name).exists()]
-    if foreign and not (unfinished or overwrite):
-        raise UserError(f"{out} already holds {foreign[0]}: choose another out, or pass overwrite=true.")
-    if state.exists() and not unfinished and any(state.iterdir()):
+        way_out = "lcl-export adds exports to them" if exports else "choose another out"
+        raise UserError(f"{out} already holds finished results: {way_out}, or pass overwrite=true.")
+    state, manifest = out / STATE, Manifest(out)
+    if state.exists() and not (state / STATE_MARK).exists() and any(state.iterdir()):
         raise UserError(f"{state} is not the saved state of a run: move it, or choose another out.")
-    state.mkdir(parents=True, exist_ok=True)
-    (state / STATE_MARK).touch()
+    for name in () if overwrite else (BOXES, IMAGES, SKIPPED, CONFIG, REPORT, MODEL, *exports):
+        if (out / name).exists() and name not in manifest.files and not manifest.within([name]):
+            raise UserError(f"{out} already holds {name}: choose another out, or pass overwrite=true.")
+    for own in _manifests(out):
+        own.refuse_edited()
 
 
-def reopen(out: Path) -> None:
-    """Mark the folder unfinished. Called only once the new results are ready to replace the old."""
+def evaluation_folder(run: Path, split: str | None) -> Path:
+    """A split's name may come from a file, so it is made a plain one."""
+    return run / EVALUATIONS / plain_stems([f"{split or 'all'}.split"])[0]
+
+
+def claim(out: Path) -> None:
+    (out / STATE).mkdir(parents=True, exist_ok=True)
+    (out / STATE / STATE_MARK).touch()
+
+
+@contextmanager
+def replacing_results(out: Path) -> Iterator[Path]:
+    """Yield a draft. If the block finishes, it takes the place of the old results and their evaluations."""
+    draft = out / STATE / "results"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    yield draft
+    manifest, *evaluations = _manifests(out)
+    for own in (manifest, *evaluations):
+        own.refuse_edited()
     (out / METRICS).unlink(missing_ok=True)
-
-
-def finish(out: Path, metrics: dict[str, Any]) -> None:
-    write_text(out / METRICS, json.dumps(metrics, indent=2, ensure_ascii=False))
+    for own in (manifest, *evaluations):
+        own.remove()
+    for emptied in (*(own.folder for own in evaluations), out / EVALUATIONS):
+        with suppress(OSError):  # it holds something else
+            emptied.rmdir()
+    _move_in(draft, manifest)
     shutil.rmtree(out / STATE, ignore_errors=True)
+
+
+@contextmanager
+def adding(out: Path, parts: Sequence[str], overwrite: bool) -> Iterator[Path]:
+    """Yield a draft. If the block finishes, it takes the place of the subfolders `parts`, and of nothing else."""
+    if not overwrite and (taken := next((part for part in parts if (out / part).exists()), None)):
+        raise UserError(f"{out / taken} already exists: choose another out, or pass overwrite=true.")
+    out.mkdir(parents=True, exist_ok=True)
+    manifest = Manifest(out)
+    manifest.refuse_edited(parts)
+    with tempfile.TemporaryDirectory(prefix=".draft", dir=out) as draft:
+        yield Path(draft)
+        manifest.remove(parts)
+        _move_in(Path(draft), manifest)
+
+
+def _manifests(out: Path) -> list[Manifest]:
+    """The folder's own, then those of the evaluations of its model."""
+    evaluations = (out / EVALUATIONS).glob("*/") if (out / MODEL).is_dir() else ()
+    return [Manifest(out), *(Manifest(own) for own in evaluations if not (own / MODEL).exists())]
+
+
+def _move_in(draft: Path, manifest: Manifest) -> None:
+    names = sorted(files_below(draft), key=METRICS.__eq__)
+    manifest.add(names, draft)
+    for name in names:
+        (manifest.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(draft / name, manifest.folder / name)

@@ -1,28 +1,41 @@
-"""The CSV files of a run."""
+"""The boxes of a command, and its row for each image and class."""
 
-import csv
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from lcl_torch.data.survey import Skipped
-from lcl_torch.outputs.results import Results
-from lcl_torch.runtime.files import replacing
+import numpy as np
+
+from lcl_torch.outputs.coco import write_coco
+from lcl_torch.outputs.exports.annotated import Box
+from lcl_torch.outputs.results import Pair, Results
+from lcl_torch.outputs.spreadsheet import write_csv
 
 
-def as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
+def write_boxes(results: Results, file: Path) -> None:
+    """Images come in the order of their names, and each one's boxes from the highest score down."""
+    images = results.data.images
+    by_name = np.argsort(images.names, kind="stable")
+
+    def each_image() -> Iterator[list[Box]]:
+        renumbered = results.boxes.renumbered(images=np.argsort(by_name))
+        for image, own in zip(by_name.tolist(), renumbered.by_image(len(images)), strict=True):
+            boxes = list(map(Box, own.label.tolist(), own.xyxy.tolist(), own.score.tolist()))
+            yield [box._replace(**_doubts(results, image, box.label)) for box in boxes]
+
+    listed = [(images.names[image], *images.sizes[image].tolist()) for image in by_name]
+    write_coco(file, results.classes, listed, each_image())
 
 
-def write_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with (
-        replacing(file) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as lines,
-    ):
-        table = csv.writer(lines)
-        table.writerow(header)
-        table.writerows([as_text(cell) for cell in row] for row in rows)
+def _doubts(results: Results, image: int, label: int) -> dict[str, Any]:
+    if results.command != "train":
+        return {}
+    return {"suspect": (image, label) in results.suspect, "wrong_probability": _wrong(results, (image, label))}
+
+
+def _wrong(results: Results, pair: Pair) -> float | None:
+    return round(results.wrong[pair], 4) if pair in results.wrong else None
 
 
 def write_images_table(results: Results, file: Path) -> None:
@@ -30,17 +43,12 @@ def write_images_table(results: Results, file: Path) -> None:
     counts = Counter(zip(results.boxes.image.tolist(), results.boxes.label.tolist(), strict=True))
     top = results.all_boxes[results.all_boxes.is_best()]
     scores = dict(zip(zip(top.image.tolist(), top.label.tolist(), strict=True), top.score.tolist(), strict=True))
-    tagged = set() if results.tags is None else set(map(tuple, results.tags.pairs.tolist()))
-    suspect, names = set(map(tuple, results.suspect.tolist())), results.images.names
+    tagged, names = set(map(tuple, results.data.tags.pairs.tolist())), results.data.images.names
     rows = (
-        (names[p[0]], results.classes[p[1]], int(p in tagged), round(scores.get(p, 0), 5), counts[p], int(p in suspect))
-        for p in sorted(tagged | counts.keys(), key=lambda pair: (names[pair[0]], pair[1]))
+        (
+            *(names[pair[0]], results.classes[pair[1]], int(pair in tagged), round(scores.get(pair, 0), 5)),
+            *(counts[pair], int(pair in results.suspect), _wrong(results, pair)),
+        )
+        for pair in sorted(tagged | counts.keys(), key=lambda pair: (names[pair[0]], pair[1]))
     )
-    write_csv(file, ("image", "class", "tagged", "score", "boxes", "suspect"), rows)
-
-
-def write_skipped(skipped: Skipped, file: Path) -> None:
-    if skipped:
-        write_csv(file, ("image", "reason"), sorted(skipped.items()))
-    else:
-        file.unlink(missing_ok=True)
+    write_csv(file, ("image", "class", "tagged", "score", "boxes", "suspect", "wrong_probability"), rows)

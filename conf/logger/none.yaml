@@ -1,0 +1,2 @@
+# No dashboard: nothing leaves the machine.
+_target_: null

@@ -1,0 +1,1 @@
+"""A run's boxes in other tools' formats, and drawn on copies of the images."""

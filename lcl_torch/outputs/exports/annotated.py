@@ -1,0 +1,76 @@
+"""A finished run's `boxes.json`, image by image. Every export is made from this, so none needs torch."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from lcl_torch.errors import UserError
+
+LONGEST_STEM = 60  # characters, of up to four bytes each
+
+
+class Box(NamedTuple):
+    label: int
+    xyxy: tuple[float, float, float, float]
+    score: float
+    suspect: bool | None = None  # of its tag, in training
+    wrong_probability: float | None = None
+
+
+@dataclass(frozen=True)
+class AnnotatedImage:
+    source: Path
+    stem: str  # a plain file name, without a suffix, that no other image has
+    width: int
+    height: int
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class Annotated:
+    classes: list[str]
+    images: list[AnnotatedImage]
+
+
+def read_annotated(file: Path, root: Path, min_score: float | None = None) -> Annotated:
+    """`root` is the folder that the file's image names are relative to."""
+    try:
+        content = json.loads(file.read_bytes())
+        labels = {category["id"]: label for label, category in enumerate(content["categories"])}
+        stems = plain_stems([image["file_name"] for image in content["images"]])
+        images = {
+            image["id"]: AnnotatedImage(root / image["file_name"], stem, int(image["width"]), int(image["height"]), [])
+            for image, stem in zip(content["images"], stems, strict=True)
+        }
+        for found in content["annotations"]:
+            left, top, width, height = found["bbox"]
+            xyxy = (left, top, round(left + width, 2), round(top + height, 2))
+            doubts = found.get("suspect"), found.get("wrong_probability")
+            box = Box(labels[found["category_id"]], xyxy, found["score"], *doubts)
+            if box.score >= (min_score or 0):
+                images[found["image_id"]].boxes.append(box)
+        return Annotated([category["name"] for category in content["categories"]], list(images.values()))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{file} is damaged ({type(error).__name__}: {error}).") from error
+
+
+def plain_stems(names: list[str]) -> list[str]:
+    """Letters, digits, `-` and `_` only, so that no name can lead elsewhere. Twins take their folders' names too."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"[^\w-]+", "_", text)[-LONGEST_STEM:].strip("_-") or "image"
+
+    paths = [PurePosixPath(name) for name in names]
+    counts = Counter(plain(path.stem).casefold() for path in paths)
+    stems, taken = [], Counter[str]()
+    for path in paths:
+        stem = wanted = plain(path.stem if counts[plain(path.stem).casefold()] == 1 else f"{path.parent}/{path.stem}")
+        while taken[stem.casefold()]:  # some file systems ignore the case
+            taken[wanted.casefold()] += 1
+            stem = f"{wanted}_{taken[wanted.casefold()]}"
+        taken[stem.casefold()] += 1
+        stems.append(stem)
+    return stems

@@ -1,0 +1,93 @@
+"""The images of an export: the originals where any tool can read them, upright JPEGs where not."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from PIL import ExifTags, Image
+
+from lcl_torch.data.images import DECODE_ERRORS, decode
+from lcl_torch.errors import UserError
+from lcl_torch.features.cache import check_room
+from lcl_torch.outputs.drawing import draw_boxes
+from lcl_torch.outputs.exports.annotated import Annotated, AnnotatedImage
+from lcl_torch.runtime.progress import progress_bar
+
+T = TypeVar("T")
+
+SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
+QUALITY = 95
+THREADS = 4
+
+
+@dataclass(frozen=True)
+class Pictures:
+    annotated: Annotated
+    link: bool  # to the originals, in place of copies
+    progress: bool
+
+    def place(self, folder: Path, formats: tuple[str, ...] = ("JPEG", "PNG")) -> list[str]:
+        """Put every image in the folder, and return their file names."""
+
+        def place_one(image: AnnotatedImage) -> str:
+            with _reading(image), Image.open(image.source) as opened:
+                upright = opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
+                plain = upright and opened.format in formats and opened.mode in ("RGB", "L")
+                as_it_is = plain and opened.size == (image.width, image.height)
+            file = folder / (image.stem + SUFFIXES[str(opened.format) if as_it_is else "JPEG"])
+            if not as_it_is:
+                _upright(image).save(file, quality=QUALITY)
+            elif self.link:
+                file.symlink_to(image.source.resolve())
+            else:
+                shutil.copyfile(image.source, file)
+            return file.name
+
+        if not self.link:
+            self._check_room(folder, "pass export_images=link, or an out on a larger disk")
+        return self._each(place_one, folder, "exporting images")
+
+    def draw(self, folder: Path) -> None:
+        """A copy of every image with its boxes on it."""
+
+        def draw_one(image: AnnotatedImage) -> None:
+            draw_boxes(_upright(image), image.boxes, self.annotated.classes).save(
+                folder / f"{image.stem}.jpg", quality=90
+            )
+
+        self._check_room(folder, "leave out draw=true, or pass an out on a larger disk")
+        self._each(draw_one, folder, "drawing boxes")
+
+    def _check_room(self, folder: Path, way_out: str) -> None:
+        needed = sum(image.source.stat().st_size for image in self.annotated.images)
+        check_room(folder, needed, "copies of the images", way_out)
+
+    def _each(self, work: Callable[[AnnotatedImage], T], folder: Path, title: str) -> list[T]:
+        folder.mkdir(parents=True)
+        images, results = self.annotated.images, []
+        with ThreadPoolExecutor(THREADS) as pool, progress_bar(title, len(images), self.progress) as bar:
+            for result in pool.map(work, images):
+                results.append(result)
+                bar.update()
+        return results
+
+
+@contextmanager
+def _reading(image: AnnotatedImage) -> Iterator[None]:
+    try:
+        yield
+    except DECODE_ERRORS as error:
+        raise UserError(f"{image.source} could be read when its boxes were found, but not now: {error}.") from error
+
+
+def _upright(image: AnnotatedImage) -> Image.Image:
+    with _reading(image):
+        picture = decode(str(image.source))
+    if picture.size != (image.width, image.height):
+        raise UserError(f"{image.source} has changed its size since its boxes were found.")
+    picture.info.clear()  # a colour profile of the original, as of a CMYK file, no longer applies
+    return picture

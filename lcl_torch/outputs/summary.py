@@ -1,0 +1,30 @@
+"""What a command prints when it has finished."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from lcl_torch.outputs import folder
+from lcl_torch.outputs.results import Results
+from lcl_torch.outputs.scores import list_scores
+
+
+def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
+    seconds = sum(stage["seconds"] for stage in results.metrics["stages"].values())
+    done = f"Scored {len(results.all_boxes)}" if results.foreign else f"Found {len(results.boxes)}"
+    lines = [f"{done} boxes in {len(results.data.images)} images, in {seconds:.0f} s."]
+    for group, scores in groupby(list_scores(results.metrics), key=lambda score: score.group):
+        lines.append(f"  {group + ':':<17}" + ", ".join(f"{score.name} {score.mean:.1f}" for score in scores))
+    if results.data.skipped:
+        lines.append(f"Skipped {len(results.data.skipped)} image(s): see {out / folder.SKIPPED}")
+    if results.suspect:
+        lines.append(f"{len(results.suspect)} tag(s) look wrong: see the column `suspect` of {out / folder.IMAGES}")
+    lines.append(f"Results are in {out}")
+    about = {
+        folder.REPORT: "open this in a browser",
+        folder.BOXES: "the boxes, as a COCO file",
+        folder.METRICS: "scores, seconds and memory",
+        folder.MODEL: "for lcl-predict and lcl-evaluate" if "detector" in results.metrics["stages"] else "no detector",
+        **dict.fromkeys(exports, ""),
+    }
+    return "\n".join(lines + [f"  {name:<14}{what}".rstrip() for name, what in about.items() if (out / name).exists()])

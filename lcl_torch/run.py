@@ -1,0 +1,91 @@
+"""What every command needs around its work: ranks, a folder, a meter and a dashboard."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lcl_torch.data.dataset import Dataset, Listing
+from lcl_torch.features.bank import FeatureBank
+from lcl_torch.jobs import Job
+from lcl_torch.model import Model
+from lcl_torch.outputs import folder
+from lcl_torch.outputs.dashboard import WandbDashboard
+from lcl_torch.outputs.publish import publish
+from lcl_torch.outputs.results import Findings, Results
+from lcl_torch.outputs.summary import summary
+from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.hardware import deterministic
+from lcl_torch.runtime.meter import Meter
+from lcl_torch.runtime.progress import say
+from lcl_torch.runtime.stage import Stage
+
+
+@dataclass
+class Run:
+    """Its methods are called in their order here, by every rank."""
+
+    command: str
+    job: Job
+    engine: Engine
+    meter: Meter
+    closing: ExitStack
+    dashboard: WandbDashboard | None = None
+
+    @classmethod
+    @contextmanager
+    def start(cls, command: str, job: Job) -> Iterator["Run"]:
+        engine = Engine.start(**job.trainer)
+        with ExitStack() as closing, deterministic(engine.hardware):
+            yield cls(command, job, engine, Meter(engine.hardware), closing)
+
+    def aim(self, out: Path, listing: Listing) -> None:
+        """Check that the results and the cache may be written where they are to go."""
+        self.out, self.root, job = out, listing.root, self.job
+
+        def check() -> None:
+            for setting, place in {"out": out, "cache": job.cache}.items():
+                if place:
+                    folder.keep_apart(place, setting, listing.root, listing.names, listing.scanned)
+            folder.keep_input(out, listing.root)
+            folder.refuse_taken(out, job.overwrite, self.command == "train", job.exports.folders)
+
+        self.engine.decide(check)
+
+    def begin(self, data: Dataset) -> Stage:
+        """Make the folder, now that the input is known to be good. Returns the stage that all others follow."""
+        self.data, engine, job = data, self.engine, self.job
+
+        def open_folder() -> None:
+            folder.claim(self.out)
+            if job.logger:
+                engine.dashboard = self.dashboard = WandbDashboard(job.logger, self.command, job.config, self.out)
+                self.closing.enter_context(self.dashboard.running())
+
+        engine.decide(open_folder)
+        say(f"Working on {len(data.images)} images with {engine.world_size} × {engine.hardware}", engine.progress)
+        return Stage(engine, self.out / folder.STATE, job.seed)
+
+    def thresholds(self, own: list[float]) -> list[float]:
+        """Each class's own, unless the settings give one for all."""
+        return own if self.job.min_score is None else [float(self.job.min_score)] * len(own)
+
+    def finish(self, findings: Findings, features: FeatureBank | None = None, model: Model | None = None) -> Path:
+        engine, job = self.engine, self.job
+        costs = {
+            "images": len(self.data.images),
+            "skipped": len(self.data.skipped),
+            "features_computed": features.computed if features else {},
+            "hardware": str(engine.hardware),
+            "ranks": engine.world_size,
+            "stages": self.meter.stages,
+        }
+        context = {"command": self.command, "config": job.config, "root": self.root, "data": self.data}
+        results = Results(**vars(findings) | context | {"metrics": costs | findings.metrics})
+        engine.gather(None)  # the saved state goes once the results are written, so no rank may still be reading it
+        engine.decide(lambda: publish(results, job, self.out, model, engine.progress))
+        if engine.leads:
+            print(summary(results, self.out, job.exports.folders))
+        if self.dashboard:
+            self.dashboard.log_results(results)
+        return self.out
