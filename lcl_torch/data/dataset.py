@@ -9,10 +9,14 @@ import numpy as np
 
 from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.images import Images
-from lcl_torch.data.survey import Skipped, survey
-from lcl_torch.data.tags import Tags
+from lcl_torch.data.summary import describe, tag_notes
+from lcl_torch.data.survey import MISSING, Skipped, survey
+from lcl_torch.data.tags import ABSENT, Tags
+from lcl_torch.data.truth import fit_to_images, once_per_image, size_notes
+from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.progress import say
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,15 @@ class Listing:
     names: list[str]  # image files, relative to the root
     tags: Tags
     truth: TrueBoxes | None = None
-    protocol: str = "voc"  # how AP is computed on `truth`
+    protocol: str = "voc"  # how AP is computed on `truth`: voc07, voc, coco or ilsvrc
     split: str | None = None
     skipped: Skipped = field(default_factory=dict)
     scanned: bool = False  # whether any new file or folder below the root would be read as data
+    fractional: bool = False  # whether `truth` is in fractions of each image's width and height
+    sizes: np.ndarray | None = None  # [images, 2] int64: width and height as annotated, or zeros
+    image_ids: list[int] | None = None  # the numbers by which other tools' detections name each image
+    class_ids: dict[int, str] | None = None  # and each class
+    notes: list[str] = field(default_factory=list)  # sentences about what the user may not have meant
 
 
 class DataReader(Protocol):
@@ -44,6 +53,8 @@ class Dataset:
     truth: TrueBoxes | None
     protocol: str
     skipped: Skipped
+    notes: list[str] = field(default_factory=list)  # the summary's warnings
+    copies: dict[str, str] = field(default_factory=dict)  # a file's name, and the image whose bytes it repeats
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Under a model's classes, matched by name. Other classes are dropped."""
@@ -55,17 +66,54 @@ class Dataset:
 
 
 def open_dataset(listing: Listing, engine: Engine) -> Dataset:
-    """Drop unreadable images, and order the rest by content so that no result depends on file names."""
+    """Drop unreadable images, and order the rest by content so that no result depends on file names or layout.
+
+    Where there are classes, copies of an image become one, and a summary is printed.
+    """
     sources = [str(listing.root / name) for name in listing.names]
     images, rows, unreadable = survey(listing.names, sources, engine)
     if not len(images):
         name, reason = next(iter(unreadable.items()))
-        raise UserError(f"None of the {len(unreadable)} images of {listing.root} can be read ({name}: {reason}).")
+        hint = "; if they lie elsewhere, pass data.root=FOLDER" if reason == MISSING and listing.tags.classes else ""
+        raise UserError(f"None of the {len(unreadable)} images of {listing.root} can be read ({name}: {reason}){hint}.")
     order = np.lexsort((images.names, images.digests))
     images, rows = images.select(order), rows[order]
     position = np.full(len(listing.names), -1)
     position[rows] = np.arange(len(rows))
-    tags = listing.tags.select(rows)
-    _, first, group = np.unique(tags.group, return_index=True, return_inverse=True)
-    truth = None if listing.truth is None else listing.truth.renumbered(images=position)
-    return Dataset(images, replace(tags, group=first[group]), truth, listing.protocol, listing.skipped | unreadable)
+    truth, notes = listing.truth, list(listing.notes)
+    if truth is not None:
+        notes += size_notes(images, None if listing.sizes is None else listing.sizes[rows])
+        truth, box_notes = fit_to_images(truth.renumbered(images=position), images, listing.fractional)
+        notes += box_notes
+    tags, skipped = listing.tags.select(rows), listing.skipped | unreadable
+    data = Dataset(images, replace(tags, group=np.arange(len(tags))), truth, listing.protocol, skipped, notes)
+    if tags.classes:
+        data = _without_empty_classes(_without_copies(replace(data, tags=tags)))
+        data = replace(data, notes=data.notes + tag_notes(data.tags))
+        say(describe(listing, data), engine.progress)
+    return data
+
+
+def _without_copies(data: Dataset) -> Dataset:
+    """Files with the same bytes are one image, under the first of their names, with all their tags."""
+    names = data.images.names
+    _, kept, into = np.unique(data.images.digests, return_index=True, return_inverse=True)
+    copies = {names[row]: names[kept[into[row]]] for row in np.setdiff1d(np.arange(len(names)), kept)}
+    tags, notes = data.tags.merged(into), list(data.notes)
+    said_empty = (np.diff(data.tags.stated.indptr) == 0) & (data.tags.rest == ABSENT)
+    if disputed := [names[row] for row in np.flatnonzero(said_empty & np.isin(into, tags.pairs[:, 0]))]:
+        notes.append(f"Given as empty, but a copy has a tag, which counts: {some(disputed)}.")
+    truth = None if data.truth is None else once_per_image(data.truth, into)
+    return replace(data, images=data.images.select(kept), tags=tags, truth=truth, notes=notes, copies=copies)
+
+
+def _without_empty_classes(data: Dataset) -> Dataset:
+    """Annotation files often declare classes that they never use."""
+    used = [data.tags.classes[label] for label in np.unique(data.tags.pairs[:, 1])]
+    unused = sorted(set(data.tags.classes) - set(used))
+    if not unused:
+        return data
+    tags, labels = data.tags.with_classes(used)
+    truth = None if data.truth is None else data.truth.renumbered(labels=labels)
+    note = f"Left out {counted(len(unused), 'class', 'classes')} with no image: {some(unused)}."
+    return replace(data, tags=tags, truth=truth, notes=[*data.notes, note])

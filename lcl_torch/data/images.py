@@ -2,36 +2,62 @@
 
 import glob
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from lcl_torch.data.limits import MAX_PIXELS
 from lcl_torch.errors import UserError
 
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
+# Listed so that they are reported as skipped, with what to do, and not passed over in silence.
+UNREAD_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".jp2"}
+SUFFIXES |= {".ppm", ".pgm", *UNREAD_SUFFIXES}
+# A file's content decides among these, not its name. Pillow knows more, some of which start other programs.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "JPEG2000", "AVIF")
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit refuses the photos of some phones
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 Source = str | Image.Image  # a file's path, or an image in memory
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in SYSTEM_FOLDERS
+
+
+def suffix_of(name: str) -> str:
+    """`Path(name).suffix.lower()` for names that have one, at a twentieth of the cost."""
+    return name[name.rfind(".") :].lower()
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
+    """Every visible file with one of the suffixes below a folder, as sorted relative paths with forward slashes."""
+    names = []
+    pending = [("", (folder.resolve(),))]  # a folder, and the real paths of the way to it
+    while pending:
+        prefix, way = pending.pop()
+        try:
+            entries = [entry for entry in os.scandir(way[-1]) if not is_hidden(entry.name)]
+        except OSError as error:
+            raise UserError(f"{folder / prefix} cannot be listed: {error.strerror}.") from error
+        for entry in entries:
+            if entry.is_dir():
+                real = Path(entry.path).resolve()
+                if not any(step.is_relative_to(real) for step in way):  # a link back would be walked for ever
+                    pending.append((f"{prefix}{entry.name}/", (*way, real)))
+            elif suffix_of(entry.name) in suffixes:
+                names.append(prefix + entry.name)
+    return sorted(names)
 
 
 def list_images(folder: Path) -> list[str]:
-    """Every image below a folder, as sorted relative paths with forward slashes."""
-    names = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        here = Path(parent)
-        # A link to a folder above itself would be walked for ever.
-        folders[:] = [
-            f for f in folders if not is_hidden(f) and not here.resolve().is_relative_to((here / f).resolve())
-        ]
-        prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
-        names += [prefix + f for f in files if f[f.rfind(".") :].lower() in SUFFIXES and not is_hidden(f)]
-    return sorted(names)
+    return list_files(folder, SUFFIXES)
 
 
 def find_images(given: str) -> tuple[Path, list[str]]:
@@ -61,21 +87,35 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Upright 8-bit RGB. Deep images are stretched to their own range; transparency shows white."""
+    """Upright 8-bit RGB. Transparency shows white."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        image = Image.fromarray(((values - values.min()) * (255 / (np.ptp(values) or 1))).round().astype(np.uint8))
+        image = _to_eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """16-bit photos are scaled. Images that use a narrow band, as thermal and 12-bit ones do, are stretched to it."""
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    if low >= 0 and high < 2**16 and high - low >= 2**14:
+        low, high = 0, 2**16 - 1
+    return Image.fromarray(((values - low) * (255 / (high - low or 1))).round().astype(np.uint8))
+
+
+def open_image(path: str) -> Image.Image:
+    """Read the header only."""
+    Image.init()
+    return Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN])
 
 
 def decode(source: Source, long_side: int | None = None) -> Image.Image:
     """With `long_side`, a JPEG is decoded at the smallest scale that is still at least that large."""
     if isinstance(source, Image.Image):
         return to_rgb(source)
-    with Image.open(source) as image:
+    with open_image(source) as image:
         if long_side:
             scale = long_side / max(image.size)
             image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))

@@ -1,19 +1,34 @@
 """What is said to be in each image. This is all that training may know."""
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 PRESENT, ABSENT, UNKNOWN = 1, 2, 3  # zero is the sparse matrix's "not stated"
 
 
 def class_key(name: str) -> str:
     """Spellings with the same key are one class."""
-    return " ".join(name.split()).casefold()
+    return tidy(name).casefold()
+
+
+def tidy(name: str) -> str:
+    """Single spaces, and accents composed: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def classes_of(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The sorted classes behind these names, each in its first spelling, and each name's label."""
+    keys = {name: class_key(name) for name in dict.fromkeys(names)}
+    spelling = {key: name for name, key in reversed(keys.items())}
+    labels = {key: label for label, key in enumerate(sorted(spelling))}
+    return [tidy(spelling[key]) for key in labels], np.array([labels[keys[name]] for name in names], np.int64)
 
 
 @dataclass(frozen=True)
@@ -35,12 +50,20 @@ class Tags:
     def from_names(cls, names: Sequence[Iterable[str]]) -> "Tags":
         """Tags from each image's class names. Classes are sorted, and keep their first spelling."""
         pairs = [(image, name) for image, tags in enumerate(names) for name in tags]
-        keys = {name: class_key(name) for name in dict.fromkeys(name for _, name in pairs)}
-        spelling = {key: " ".join(name.split()) for name, key in reversed(keys.items())}
-        labels = {key: label for label, key in enumerate(sorted(spelling))}
-        image = np.array([image for image, _ in pairs], dtype=np.int64)
-        label = np.array([labels[keys[name]] for _, name in pairs], dtype=np.int64)
-        return cls.from_pairs([spelling[key] for key in labels], len(names), image, label)
+        classes, label = classes_of([name for _, name in pairs])
+        return cls.from_pairs(classes, len(names), np.array([image for image, _ in pairs], np.int64), label)
+
+    @classmethod
+    def from_statements(
+        cls, classes: Sequence[str], rest: np.ndarray, image: np.ndarray, label: np.ndarray, state: np.ndarray
+    ) -> "Tags":
+        """Tags from (image, class, state) triples. Where two disagree, present beats absent, which beats unknown."""
+        order = np.argsort(state, kind="stable")
+        kept = order[np.unique((image.astype(np.int64) * len(classes) + label)[order], return_index=True)[1]]
+        kept = kept[state[kept] != rest[image[kept]]]
+        where = (image[kept].astype(np.int64), label[kept].astype(np.int64))
+        stated = csr_array((state[kept].astype(np.int8), where), shape=(len(rest), len(classes)))
+        return cls(tuple(classes), stated, rest.astype(np.int8), np.arange(len(rest)))
 
     def __len__(self) -> int:
         return len(self.rest)
@@ -92,6 +115,21 @@ class Tags:
 
     def select(self, images: np.ndarray) -> "Tags":
         return Tags(self.classes, self.stated[images], self.rest[images], self.group[images])
+
+    def merged(self, into: np.ndarray) -> "Tags":
+        """Images with the same number in `into` (0, 1, ...) become one, which has all their tags and joins their groups.
+
+        Each group is then numbered by its first image, so that no result depends on what it was called.
+        """
+        count, stated = int(into.max()) + 1, self.stated.tocoo()
+        rest = np.full(count, UNKNOWN, np.int8)
+        np.minimum.at(rest, into, self.rest)
+        tags = Tags.from_statements(self.classes, rest, into[stated.row], stated.col, stated.data)
+        group = count + np.unique(self.group, return_inverse=True)[1]
+        links = csr_array((np.ones(len(into), bool), (into, group)), shape=(int(group.max()) + 1,) * 2)
+        joined = connected_components(links, directed=False)[1][:count]
+        _, first, group = np.unique(joined, return_index=True, return_inverse=True)
+        return replace(tags, group=first[group])
 
     def with_state(self, pairs: np.ndarray, state: int) -> "Tags":
         """A copy in which the given distinct (image, class) pairs have another state."""

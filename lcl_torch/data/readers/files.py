@@ -1,0 +1,88 @@
+"""Open annotation files within the limits. Each failure is one sentence that names the file."""
+
+import json
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from zipfile import BadZipFile
+
+from lcl_torch.data.images import is_hidden
+from lcl_torch.data.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_SMALL_FILE_BYTES
+from lcl_torch.errors import UserError
+
+MALFORMED = (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, ElementTree.ParseError, BadZipFile)
+
+
+def children(folder: Path) -> list[Path]:
+    """What is visible in a folder; nothing if it is not one."""
+    return sorted(child for child in folder.iterdir() if not is_hidden(child.name)) if folder.is_dir() else []
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [child for child in children(folder) if child.is_dir()]
+
+
+def child_named(folder: Path, *names: str) -> Path | None:
+    """The first of these lower-case names that the folder has, in any letter case."""
+    present = {child.name.lower(): child for child in children(folder)}
+    return next((present[name] for name in names if name in present), None)
+
+
+def with_suffix(path: Path, *suffixes: str) -> list[Path]:
+    """The file itself, or the files in the folder, that have one of the suffixes."""
+    return [file for file in children(path) or [path] if file.suffix.lower() in suffixes and file.is_file()]
+
+
+def mentions(file: Path, *words: bytes) -> bool:
+    """Whether all the words occur in the file: a way to recognise it without parsing it."""
+    if not file.stat().st_size:
+        return False
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return all(content.find(word, 0, MAX_FILE_BYTES) >= 0 for word in words)
+
+
+def check_size(file: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(f"{file} holds {size / 1e6:,.0f} MB, more than the limit of {limit / 1e6:,.0f} MB.")
+
+
+@contextmanager
+def reading(file: Path, kind: str, limit: int = MAX_FILE_BYTES) -> Iterator[None]:
+    """Around the code that takes a file apart: content of the wrong shape becomes a refusal."""
+    try:
+        check_size(file, file.stat().st_size, limit)
+        yield
+    except OSError as error:
+        raise UserError(f"{file} cannot be read: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file} is not {error.encoding.upper()} text: save it as UTF-8.") from error
+    except RecursionError as error:
+        raise UserError(f"{file} is nested too deeply to be {kind}.") from error
+    except KeyError as error:
+        raise UserError(f"{file} is not {kind}: an entry lacks {error}.") from error
+    except MALFORMED as error:
+        raise UserError(f"{file} is not {kind}: {str(error).rstrip('.')}.") from error
+
+
+def text_lines(file: Path, limit: int = MAX_FILE_BYTES) -> list[str]:
+    """Stripped lines, empty ones too."""
+    with reading(file, "text", limit):
+        return [line.strip() for line in file.read_text(encoding="utf-8-sig").splitlines()]
+
+
+def load_json(file: Path) -> Any:
+    with reading(file, "valid JSON"):
+        return json.loads(file.read_bytes())
+
+
+def load_xml(file: Path) -> ElementTree.Element:
+    with reading(file, "valid XML", MAX_SMALL_FILE_BYTES):
+        root = ElementTree.fromstring(file.read_bytes().lstrip())
+    level = [root]
+    for _ in range(MAX_NESTING):
+        if not (level := [child for node in level for child in node]):
+            return root
+    raise UserError(f"{file} is nested more than the limit of {MAX_NESTING} levels deep.")
