@@ -7,6 +7,9 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts without loading torch.
 _HOMES = {
+    "KMeans": "learners.estimators",
+    "LinearSVM": "learners.estimators",
+    "PLSA": "learners.estimators",
     "UserError": "errors",
     "load": "api",
     "train": "api",

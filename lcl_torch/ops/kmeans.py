@@ -7,14 +7,14 @@ from torch import Tensor
 
 def nearest_centre(x: Tensor, centres: Tensor) -> Tensor:
     """Points [..., N, D] and centres [..., K, D] to the nearest centre's index [..., N]."""
-    closeness = (x @ centres.mT).float() - centres.square().sum(dim=-1)[..., None, :] / 2
-    return closeness.argmax(dim=-1)
+    closeness = (x @ centres.mT.to(x.dtype)).float() - centres.square().sum(dim=-1)[..., None, :] / 2
+    return closeness.max(dim=-1).indices  # several times faster than argmax on a CPU
 
 
 def sum_by_cluster(values: Tensor, cluster: Tensor, weight: Tensor, n_clusters: int) -> tuple[Tensor, Tensor]:
     """Weighted sums [..., K, D] of `values` [..., N, D] in each cluster, and the weights' sums [..., K]."""
     member = (cluster[..., None, :] == torch.arange(n_clusters, device=cluster.device)[:, None]) * weight[..., None, :]
-    return member @ values, member.sum(dim=-1)
+    return (member.to(values.dtype) @ values).float(), member.sum(dim=-1)
 
 
 def sum_by_group(values: Tensor, group: Tensor, n_groups: int) -> Tensor:
@@ -33,3 +33,18 @@ def move_centres(
     seen = seen * memory + counts
     moved = centres + (sums - counts[..., None] * centres) / seen[..., None].clamp_min(1e-12)
     return (F.normalize(moved, dim=-1) if spherical else moved), seen
+
+
+def spread_out(x: Tensor, draws: Tensor) -> Tensor:
+    """Greedy k-means++: the rows [K] of `x` [N, D] to start from. `draws` [K, trials] are uniform in 0..1."""
+    x = x - x.mean(dim=0)
+    lengths, chosen = x.square().sum(dim=1), []
+    distance, chance = torch.full_like(lengths, torch.inf), torch.ones_like(lengths)
+    for number, draw in enumerate(draws):
+        odds = chance.cumsum(dim=0)
+        trials = torch.searchsorted(odds, (draw if number else draw[:1]) * odds[-1]).clamp_max(len(x) - 1)
+        after = torch.addmm(lengths[trials, None] + lengths, x[trials], x.T, alpha=-2).clamp_min_(0).minimum(distance)
+        best = after.sum(dim=1).argmin(keepdim=True)
+        chosen.append(trials[best])
+        distance = chance = after[best][0]
+    return torch.cat(chosen)
