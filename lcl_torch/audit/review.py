@@ -8,7 +8,7 @@ import numpy as np
 from lcl_torch.audit.descriptors import Descriptors
 from lcl_torch.audit.mixture import Absent, quantile, wrong_probability
 from lcl_torch.audit.twins import deal_folds, join_twins
-from lcl_torch.data.tags import Tags
+from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.evaluation.recognition import recognition_metric
 from lcl_torch.features.backbone import Backbone
@@ -60,6 +60,7 @@ class TagAudit:
         label = tags.pairs[:, 1]
         wrong, judged = wrong_probability(scores.own, label, absent)
 
+        tested = tags.with_state(tags.pairs[np.isnan(scores.own)], UNKNOWN)
         protocol = (
             f"linear probes on whole images, {fold.max() + 1}-fold cross-validation over {group.max() + 1} groups "
             "of near twins, against the tags as given; a class is found from halfway between the median scores "
@@ -68,6 +69,6 @@ class TagAudit:
         return Review(
             wrong,
             tags.pairs[judged & (wrong > self.cut)],
-            recognition_metric(scores.image, scores.label, scores.score, tags, thresholds, protocol),
+            recognition_metric(scores.image, scores.label, scores.score, tested, thresholds, protocol),
             tuple(tags.classes[own] for own in np.setdiff1d(label, label[judged])),
         )
