@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from lcl_torch.data.boxes import TrueBoxes
+from lcl_torch.data.copies import merge_copies
 from lcl_torch.data.images import Images
 from lcl_torch.data.summary import describe, tag_notes
 from lcl_torch.data.survey import MISSING, Skipped, survey
@@ -54,7 +55,7 @@ class Dataset:
     protocol: str
     skipped: Skipped
     notes: list[str] = field(default_factory=list)  # the summary's warnings
-    copies: dict[str, str] = field(default_factory=dict)  # a file's name, and the image whose bytes it repeats
+    copies: dict[str, str] = field(default_factory=dict)  # a file's name, and the image that it was merged with
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Under a model's classes, matched by name. Other classes are dropped."""
@@ -68,7 +69,7 @@ class Dataset:
 def open_dataset(listing: Listing, engine: Engine) -> Dataset:
     """Drop unreadable images, and order the rest by content so that no result depends on file names or layout.
 
-    Where there are classes, copies of an image become one, and a summary is printed.
+    Where there are classes, copies of an image with different tags become one, and a summary is printed.
     """
     sources = [str(listing.root / name) for name in listing.names]
     images, rows, unreadable = survey(listing.names, sources, engine)
@@ -95,11 +96,11 @@ def open_dataset(listing: Listing, engine: Engine) -> Dataset:
 
 
 def _without_copies(data: Dataset) -> Dataset:
-    """Files with the same bytes are one image, under the first of their names, with all their tags."""
-    names = data.images.names
-    _, kept, into = np.unique(data.images.digests, return_index=True, return_inverse=True)
+    """A merged image has the first of its names."""
+    names, notes = data.images.names, list(data.notes)
+    into, tags = merge_copies(data.images, data.tags)
+    kept = np.unique(into, return_index=True)[1]
     copies = {names[row]: names[kept[into[row]]] for row in np.setdiff1d(np.arange(len(names)), kept)}
-    tags, notes = data.tags.merged(into), list(data.notes)
     said_empty = (np.diff(data.tags.stated.indptr) == 0) & (data.tags.rest == ABSENT)
     if disputed := [names[row] for row in np.flatnonzero(said_empty & np.isin(into, tags.pairs[:, 0]))]:
         notes.append(f"Given as empty, but a copy has a tag, which counts: {some(disputed)}.")

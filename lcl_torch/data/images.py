@@ -2,12 +2,13 @@
 
 import glob
 import os
+import struct
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from lcl_torch.data.limits import MAX_PIXELS
 from lcl_torch.errors import UserError
@@ -19,6 +20,8 @@ SUFFIXES |= {".ppm", ".pgm", *UNREAD_SUFFIXES}
 # A file's content decides among these, not its name. Pillow knows more, some of which start other programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "JPEG2000", "AVIF")
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}  # by EXIF orientation
+TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit refuses the photos of some phones
@@ -47,7 +50,7 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
         except OSError as error:
             raise UserError(f"{folder / prefix} cannot be listed: {error.strerror}.") from error
         for entry in entries:
-            if entry.is_dir():
+            if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():  # a link may lead nowhere
                 real = Path(entry.path).resolve()
                 if not any(step.is_relative_to(real) for step in way):  # a link back would be walked for ever
                     pending.append((f"{prefix}{entry.name}/", (*way, real)))
@@ -80,15 +83,28 @@ def find_images(given: str) -> tuple[Path, list[str]]:
     return root, names
 
 
+def _orientation(image: Image.Image) -> int:
+    """Damaged metadata does not cost the image."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+    return orientation if isinstance(orientation, int) else 1
+
+
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """(width, height) once the EXIF rotation is applied."""
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    sideways = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)  # Pillow turns TIFFs itself
     return (image.height, image.width) if sideways else image.size
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Upright 8-bit RGB. Transparency shows white."""
-    image = ImageOps.exif_transpose(image)
+    """A new image in upright 8-bit RGB. Transparency shows white."""
+    image.load()
+    # ImageOps.exif_transpose also writes the metadata anew, which fails on the odd tags of some cameras.
+    turn = TURNS.get(_orientation(image))
+    image = image.copy() if turn is None else image.transpose(Image.Transpose[turn])
+    image.info = {key: value for key, value in image.info.items() if key == "transparency"}
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     if image.has_transparency_data:

@@ -55,7 +55,7 @@ def describe(listing: "Listing", data: "Dataset") -> str:
     if partly_known.any():
         lines.append(f"  {counted(int(partly_known.sum()), 'image')} in which some class is unknown")
     if (groups := len(np.unique(tags.group))) < len(tags):
-        lines.append(f"  {counted(groups, 'group')}")
+        lines.append(f"  {counted(groups, 'group')} (copies of an image share one)")
     if data.truth is not None:
         lines.append(f"  {counted(len(data.truth), 'true box', 'true boxes')}, for scoring only")
     if data.copies:

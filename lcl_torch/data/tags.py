@@ -117,7 +117,7 @@ class Tags:
         return Tags(self.classes, self.stated[images], self.rest[images], self.group[images])
 
     def merged(self, into: np.ndarray) -> "Tags":
-        """Images with the same number in `into` (0, 1, ...) become one, which has all their tags and joins their groups.
+        """Images with the same number in `into` (0, 1, ...) become one, with all their tags; their groups join.
 
         Each group is then numbered by its first image, so that no result depends on what it was called.
         """

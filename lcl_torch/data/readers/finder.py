@@ -51,7 +51,9 @@ class ImageFinder:
         folder = name[:cut]
         if folder not in self._folders:
             try:
-                self._folders[folder] = {entry.name for entry in os.scandir(self.root / folder) if not entry.is_dir()}
+                self._folders[folder] = {
+                    entry.name for entry in os.scandir(self.root / folder) if not entry.is_dir(follow_symlinks=False)
+                }
             except (OSError, ValueError):
                 self._folders[folder] = set()
         return name[cut:] in self._folders[folder]
@@ -83,7 +85,7 @@ class ImageFinder:
         return self._by_key.get(_key(name))
 
     def _moved(self, names: Sequence[str]) -> list[str | None]:
-        """Match by the end of the path. What fits two files, or a file that fits another name better, is not guessed."""
+        """Match by the end of the path. Where two files or two names fit equally well, nothing is guessed."""
         by_ending: dict[str, list[str]] = defaultdict(list)
         for file in self.images:
             parts = _key(file).split("/")

@@ -16,6 +16,7 @@ from lcl_torch.data.readers.files import check_size, reading
 from lcl_torch.data.tags import class_key
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
+from lcl_torch.outputs.spreadsheet import from_text
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
@@ -65,11 +66,6 @@ class Sheet:
         return f"Row {self.numbers[row]} of {self.file}"
 
 
-def as_written(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running a cell as a formula."""
-    return cell[1:] if cell.startswith("'") and cell[1:].lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
-
-
 def read_sheet(file: Path, image_headings: Collection[str], encoding: str | None) -> Sheet:
     """The table under the first row that has one of `image_headings`, which are heading keys."""
     with reading(file, "a table"):
@@ -90,7 +86,7 @@ def read_sheet(file: Path, image_headings: Collection[str], encoding: str | None
     # Files that were joined repeat their header.
     kept = [at for at in range(start + 1, len(rows)) if (row := rows[at]) != header and "".join(row).strip()]
     body = [rows[at] for at in kept]
-    headings = [as_written(cell.strip()) for cell in header]
+    headings = [from_text(cell.strip()) for cell in header]
     headings += [""] * (max(map(len, body), default=0) - len(headings))
     return Sheet(file, headings, body, [at + 1 for at in kept])
 
@@ -146,7 +142,10 @@ def _workbook_rows(file: Path, image_headings: Collection[str]) -> list[list[str
     try:
         with CalamineWorkbook.from_path(file) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
     except CalamineError as error:
         raise ValueError(error) from error
     texts = {name: [[_cell_text(cell) for cell in row] for row in rows] for name, rows in sheets.items()}

@@ -14,10 +14,11 @@ from lcl_torch.data.readers import table_tags
 from lcl_torch.data.readers.files import with_suffix
 from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request, split_kind
-from lcl_torch.data.readers.sheets import TABLE_SUFFIXES, Column, Sheet, as_written, heading_key, read_sheet
+from lcl_torch.data.readers.sheets import TABLE_SUFFIXES, Column, Sheet, heading_key, read_sheet
 from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags, classes_of
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
+from lcl_torch.outputs.spreadsheet import from_text
 
 # Each in order of preference.
 TABLE_NAMES = ("tags", "labels", "annotations", "_annotations", "_classes", "boxes")
@@ -61,7 +62,7 @@ def read(path: Path, request: Request) -> Listing:
     if "" in written.values:
         raise UserError(f"{sheet.place(written.first_row(''))} names no image.")
     finder = ImageFinder(request.root or sheet.file.parent)
-    files_of = Column.of(written.heading, finder.locate([as_written(name) for name in written.values]))
+    files_of = Column.of(written.heading, finder.locate([from_text(name) for name in written.values]))
     names, image = files_of.values, files_of.codes[written.codes]  # `image` is [rows]
 
     others = [at for at in range(len(keys)) if at not in (image_at, group_at, split_at)]

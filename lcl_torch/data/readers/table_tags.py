@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from lcl_torch.data.readers.sheets import Column, Sheet, as_written, heading_key
+from lcl_torch.data.readers.sheets import Column, Sheet, heading_key
 from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, class_key
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
+from lcl_torch.outputs.spreadsheet import from_text
 
 BLANK = 0
 MARKS = {"": BLANK, "?": UNKNOWN, "na": UNKNOWN, "n/a": UNKNOWN, "nan": UNKNOWN}
@@ -49,7 +50,7 @@ def from_tag_columns(sheet: Sheet, columns: Sequence[Column], separator: str | N
 
 
 def _split(cell: str, separator: str) -> list[str]:
-    tags = as_written(cell).replace("\n", separator).split(separator)
+    tags = from_text(cell).replace("\n", separator).split(separator)
     return [tag for tag in map(str.strip, tags) if tag]
 
 
@@ -114,7 +115,7 @@ def box_corners(sheet: Sheet, columns: Sequence[Column]) -> np.ndarray:
     def number(column: Column, value: str) -> float:
         if not value:
             return np.nan
-        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d)?", text := as_written(value)):
+        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d)?", text := from_text(value)):
             return float(text.replace(",", "."))
         raise UserError(
             f"{sheet.place(column.first_row(value))} has {value[:60]!r} under {column.heading}, not a number."
@@ -131,5 +132,5 @@ def from_box_classes(column: Column) -> Statements:
     """One class in a cell, whatever is in its name."""
     filled = np.array([bool(value) for value in column.values], bool)
     row = np.flatnonzero(filled[column.codes])
-    names = [as_written(value) for value in column.values if value]
+    names = [from_text(value) for value in column.values if value]
     return Statements(names, row, (filled.cumsum() - 1)[column.codes[row]], np.full(len(row), PRESENT, np.int8), [])
