@@ -1,15 +1,15 @@
 # Latent category learning on the backbone's patch tokens.
 _target_: lcl_torch.localizers.patches.PatchLocalizer
 images_per_class: 300  # each class is learned from a sample of at most this many; all images get boxes
-sweeps: 80  # SGD steps that serve each class
-scorer_penalty: 0.002  # L2 penalty of the patch scorer
-top_share: 0.04  # an image's score is the mean of this share of its patches
+sweeps: 50  # SGD steps that serve each class
+scorer_penalty: 0.001  # L2 penalty of the patch scorer
+top_share: 0.025  # an image's score is the mean of this share of its patches
 K: 30  # latent categories of each class
-category_share: 0.5  # weight of the categories' map against the scorer's
-first_threshold: 0.4  # cut of that first map, relative to its peak
+category_share: 0.6  # weight of the categories' map against the scorer's
+first_threshold: 0.65  # cut of that first map, relative to its peak
 first_temperature: 0.1
 rounds: 2  # of EM
-softmax_penalty: 0.0001
-temperature: 0.07  # of the diffusion between similar patches
+softmax_penalty: 0.0003
+temperature: 0.09  # of the diffusion between similar patches
 threshold: 0.45  # cut of the later maps, relative to their peak
 halo: 0.3  # patches taken off each side of a box

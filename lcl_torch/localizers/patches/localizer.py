@@ -27,6 +27,10 @@ from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 
 
+RPOW = 1.0
+DROUNDS = 1
+
+
 @dataclass(frozen=True)
 class PatchLocalizer:
     """The settings are described in conf/localizer/patches.yaml."""
@@ -85,7 +89,7 @@ class PatchLocalizer:
         valid = batch.tokens.valid.flatten(1)
         category = nearest_centre(batch.x[:, None], centres[batch.labels])
         selected = weights[batch.labels].gather(2, category)
-        response = stretch((scorer[batch.labels] @ batch.x.mT).clamp_min(0))
+        response = stretch((scorer[batch.labels] @ batch.x.mT).clamp_min(0)) ** RPOW
         share = torch.where(scorer[batch.labels].any(dim=2, keepdim=True), self.category_share, 1)
         with patches.stage.hardware.autocast():
             return stretch(
@@ -97,7 +101,7 @@ class PatchLocalizer:
         scores = linear_scores(batch.x, softmax[batch.labels]).masked_fill_(batch.labels[..., None] < 0, -torch.inf)
         probability = torch.cat([scores, linear_scores(batch.x, softmax[-1:])], dim=1).softmax(dim=1)[:, :-1]
         with patches.stage.hardware.autocast():
-            return diffuse(probability, batch.x, batch.tokens.valid.flatten(1), self.temperature, 1)
+            return diffuse(probability, batch.x, batch.tokens.valid.flatten(1), self.temperature, round(DROUNDS))
 
     def _masks(self, patches: Patches, maps: "partial[Tensor]", threshold: float, title: str) -> Records:
         def masks(batch: TaggedPatches) -> list[Arrays]:
