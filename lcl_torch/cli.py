@@ -12,7 +12,7 @@ import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from lcl_torch import config
 from lcl_torch.errors import UserError
@@ -23,6 +23,7 @@ TEXT_KEYS = {
     *("out", "run", "images", "cache", "detections", "backbone.weights", "localizer.proposals"),
     *("data.path", "data.root", "data.split", "data.lists", "data.encoding", "data.tag_separator"),
     *("data.image_column", "data.tag_column", "data.group_column", "logger.project", "logger.entity", "logger.name"),
+    *("localizer.regions.weights", "detector.regions.weights"),
 }
 LIST_KEYS = {"export", "data.classes", "data.background", "data.ignore"}  # lists of such names
 ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]+""")
@@ -78,10 +79,12 @@ def _main(command: str) -> None:
                 out = Path(str(settings.out)).expanduser() / str(launch.job.num)
                 settings.out = out.as_posix().replace("${", r"\${")
                 done = not settings.overwrite and _finished_with(out, config.resolve(settings))
-                _say(f"{out}{' is finished already' if done else ''}: {' '.join(launch.overrides.task)}")
+                swept = [setting for setting in launch.overrides.task if setting not in sys.argv]
+                _say(f"{out}{' is finished already' if done else ''}: {' '.join(swept)}")
                 if done:
                     return
-            config.execute(command, settings)
+            with _hiding_wandb(unless=OmegaConf.select(settings, "logger._target_")):
+                config.execute(command, settings)
 
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
@@ -96,6 +99,19 @@ def _finished_with(out: Path, settings: config.Settings) -> bool:
     if not ((out / METRICS).is_file() and (out / CONFIG).is_file()):
         return False
     return yaml.safe_load((out / CONFIG).read_bytes()) | {"versions": None} == settings | {"versions": None}
+
+
+@contextmanager
+def _hiding_wandb(unless: object) -> Iterator[None]:
+    """timm imports wandb wherever it is installed, which would slow every start for nothing."""
+    if unless or "wandb" in sys.modules:
+        yield
+        return
+    sys.modules["wandb"] = None  # type: ignore[assignment]  # Python's way to say that there is no such module
+    try:
+        yield
+    finally:
+        del sys.modules["wandb"]
 
 
 @contextmanager

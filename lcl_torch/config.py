@@ -13,7 +13,7 @@ from typing import Any
 
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from hydra.utils import get_object
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -47,6 +47,8 @@ def explain(error: Exception) -> UserError:
         return UserError(f"There is no setting called {lines[0].split(chr(39))[1]}: --help lists them all.")
     if options := [line.strip() for line in lines if line.startswith("\t") and "provider=" not in line]:
         return UserError(f"{lines[0].rpartition(': ')[2]}: the choices are {', '.join(options)}.")
+    if isinstance(error, OverrideParseException) and "=" not in error.override:
+        return UserError(f"{error.override} is not a setting: write each as key=value, as --help shows.")
     if ambiguous := re.match("Ambiguous value for argument '(.*)'", lines[0]):
         return UserError(f"{ambiguous[1]} has several values: put a list in brackets, or add -m to run each in turn.")
     return UserError(f"The settings cannot be read: {lines[0].rstrip('.')}.")

@@ -76,6 +76,7 @@ def train(job: TrainJob) -> Path:
 
         findings = Findings(
             boxes,
+            boxes[drawer.confident(boxes, job.min_score) | boxes.is_best()],  # every tag gets a box
             run.thresholds(drawer.thresholds),
             {stage: scores for stage, scores in metrics.items() if scores},
             scorer,
@@ -103,7 +104,8 @@ def evaluate(job: EvaluateJob) -> Path:
             features.prepare(detector.needs(model.backbone))
         with measure("detector"):
             boxes = detector.detect(features, stage)
-        return run.finish(_scored(boxes, run.thresholds(model.thresholds), data, job), features)
+        drawn = boxes[model.confident(boxes, job.min_score)]
+        return run.finish(_scored(boxes, drawn, run.thresholds(model.thresholds), data, job), features)
 
 
 def _evaluate_file(job: EvaluateJob, run: Run) -> Path:
@@ -113,7 +115,8 @@ def _evaluate_file(job: EvaluateJob, run: Run) -> Path:
         run.aim(job.out, listing)
         data, boxes = open_detections(job.detections, listing, run.engine)
     run.begin(data)
-    return run.finish(_scored(boxes, run.thresholds([FOREIGN_THRESHOLD] * len(data.tags.classes)), data, job))
+    (least,) = run.thresholds([FOREIGN_THRESHOLD])
+    return run.finish(_scored(boxes, boxes[boxes.score >= least], [least] * len(data.tags.classes), data, job))
 
 
 def predict(job: PredictJob) -> Path:
@@ -132,14 +135,15 @@ def predict(job: PredictJob) -> Path:
             # Each image is looked at once, so the cache is read but not added to.
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
             boxes = detector.detect(features, stage)
-        return run.finish(Findings(boxes, run.thresholds(model.thresholds)), features)
+        drawn = boxes[model.confident(boxes, job.min_score)]
+        return run.finish(Findings(boxes, drawn, run.thresholds(model.thresholds)), features)
 
 
 def _for_tags(boxes: Boxes, tags: Tags) -> Boxes:
     return boxes[torch.from_numpy(np.asarray(tags.state_of(boxes.image.numpy(), boxes.label.numpy()) == PRESENT))]
 
 
-def _scored(boxes: Boxes, thresholds: list[float], data: Dataset, job: EvaluateJob) -> Findings:
+def _scored(boxes: Boxes, drawn: Boxes, thresholds: list[float], data: Dataset, job: EvaluateJob) -> Findings:
     scorer = Scorer(data.tags, data.truth, job.protocol or data.protocol, job.iou)
-    metrics = {"detector": scorer.detection(boxes, thresholds)}
-    return Findings(boxes, thresholds, metrics, scorer, foreign=job.run is None)
+    metrics = {"detector": scorer.detection(boxes, drawn, thresholds)}
+    return Findings(boxes, drawn, thresholds, metrics, scorer, foreign=job.run is None)

@@ -35,13 +35,17 @@ def open_detections(path: Path, listing: Listing, engine: Engine) -> tuple[Datas
     boxes, strangers = read_detections(path, listing)
     if strangers:
         say(f"Left out {strangers} detection(s) whose image or class is not in the data.", engine.leads)
-    if getattr(listing, "fractional", False):
+    if listing.fractional:
         data = open_dataset(listing, engine).with_classes(listing.tags.classes)
-        position = {name: image for image, name in enumerate(data.images.names)}
-        return data, boxes.renumbered(images=np.array([position.get(name, -1) for name in listing.names]))
-    sources, sizes = [str(listing.root / name) for name in listing.names], np.zeros((len(listing.names), 2), np.int64)
-    images = Images(listing.names, [*sources], sizes, digests=[])
-    return Dataset(images, listing.tags, listing.truth, listing.protocol, listing.skipped), boxes
+        rows = {name: image for image, name in enumerate(data.images.names)}
+        return data, boxes.renumbered(images=np.array([rows.get(name, -1) for name in listing.names]))
+    # In the order of their ids, by which pycocotools settles tied scores.
+    order = np.argsort(listing.image_ids or range(len(listing.names)), kind="stable")
+    names, position = [listing.names[row] for row in order], np.argsort(order)
+    images = Images(names, [str(listing.root / name) for name in names], np.zeros((len(names), 2), np.int64), [])
+    truth = None if listing.truth is None else listing.truth.renumbered(images=position)
+    data = Dataset(images, listing.tags.select(order), truth, listing.protocol, listing.skipped, listing.notes)
+    return data, boxes.renumbered(images=position)
 
 
 def read_detections(path: Path, listing: Listing) -> tuple[Boxes, int]:

@@ -47,8 +47,8 @@ class Scorer:
         overlaps = mabo_metrics(boxes, records, *given)
         return {"corloc": corloc_metric(boxes, *given), **overlaps, "misses": misses_metric(boxes, *given)}
 
-    def detection(self, boxes: Boxes, thresholds: Sequence[float]) -> dict[str, Any]:
-        """Of boxes with their long tail. `thresholds` are the scores from which each class is drawn."""
+    def detection(self, boxes: Boxes, drawn: Boxes, thresholds: Sequence[float]) -> dict[str, Any]:
+        """Of boxes with their long tail, and of those among them that reach their class's threshold."""
         columns = (column.numpy() for column in (boxes.image, boxes.label, boxes.score))
         protocol = "each image's top box of the class, found if it is drawn"
         recognition = {"recognition": recognition_metric(*columns, self.tags, np.float32(thresholds), protocol)}
@@ -56,11 +56,11 @@ class Scorer:
             return recognition
         given = self._known(boxes), self._truth, self.tags.classes
         ap = coco_metrics(*given) if self.protocol == "coco" else {"ap": ap_metric(*given, self.protocol, self.iou)}
-        return ap | self.localization(boxes) | self._drawn(boxes, thresholds) | recognition
+        return ap | self.localization(boxes) | self._drawn(drawn) | recognition
 
-    def _drawn(self, boxes: Boxes, thresholds: Sequence[float]) -> dict[str, Any]:
-        """The end of each class's curve, once it is cut at the threshold."""
-        curves = self.curves(boxes[boxes.score >= torch.tensor(thresholds)[boxes.label]])
+    def _drawn(self, boxes: Boxes) -> dict[str, Any]:
+        """The end of each class's curve."""
+        curves = self.curves(boxes)
         ends = [
             (np.nan, np.nan) if c is None else (c.precision[-1], c.recall[-1]) if len(c.score) else (np.nan, 0)
             for c in curves

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import ImageOps
 
 from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.errors import UserError
@@ -80,9 +81,9 @@ class WandbDashboard:
         self._run.log({**{score.key: score.mean for score in scores}, **costs, **counts, **media})
 
     def _overlaid(self, results: Results, image: int) -> Any:
-        picture = results.data.images.open(image, IMAGE_SIDE)
-        picture.thumbnail((IMAGE_SIDE, IMAGE_SIDE))
-        extent = np.tile(results.data.images.sizes[image], 2)
+        # wandb wants the images of a list to have one size, so each lies in the corner of a square.
+        picture = ImageOps.pad(results.data.images.open(image, IMAGE_SIDE), (IMAGE_SIDE, IMAGE_SIDE), centering=(0, 0))
+        extent = results.data.images.sizes[image].max()
 
         def layer(table: Boxes | TrueBoxes) -> dict[str, Any]:
             own = table[table.image == image]

@@ -1,12 +1,10 @@
 """All that a command found, ready to be written."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset
@@ -21,6 +19,7 @@ class Findings:
     """What the stages gave."""
 
     all_boxes: Boxes  # with the long tail of low scores
+    boxes: Boxes  # those that a person would want drawn
     thresholds: list[float]  # for each class: the score from which a box is drawn
     metrics: dict[str, Any] = field(default_factory=dict)
     scorer: Scorer | None = None
@@ -43,9 +42,3 @@ class Results(Findings):
     @property
     def classes(self) -> tuple[str, ...]:
         return self.data.tags.classes
-
-    @cached_property
-    def boxes(self) -> Boxes:
-        """Those that a person would want drawn. In training, every tag gets one."""
-        drawn = self.all_boxes.score >= torch.tensor(self.thresholds)[self.all_boxes.label]
-        return self.all_boxes[drawn | self.all_boxes.is_best() if self.command == "train" else drawn]

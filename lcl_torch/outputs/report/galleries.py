@@ -96,8 +96,11 @@ class Galleries:
 
     def _boxed(self, image: int, label: int) -> Thumbnail | None:
         def corners(boxes: Boxes | TrueBoxes | None) -> list[Corners]:
-            own = [] if boxes is None else boxes.xyxy[(boxes.image == image) & (boxes.label == label)].tolist()
-            return [tuple(box) for box in own[:MOST_BOXES]]
+            if boxes is None:
+                return []
+            own = boxes[(boxes.image == image) & (boxes.label == label)]
+            xyxy = own.xyxy[own.score.argsort(descending=True, stable=True)] if isinstance(own, Boxes) else own.xyxy
+            return [tuple(box) for box in xyxy[:MOST_BOXES].tolist()]
 
         whole = self._whole(image)
         return whole and replace(whole, boxes=corners(self.results.boxes), true_boxes=corners(self.results.data.truth))

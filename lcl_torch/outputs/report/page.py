@@ -98,7 +98,7 @@ def _content(results: Results) -> dict[str, Any]:
             for title, pixels in list(results.pictures.items())[:MOST_PICTURES]
         ],
         "skipped": sorted(results.data.skipped.items())[:MOST_LISTED],
-        "notes": getattr(results.data, "notes", [])[:MOST_LISTED],
+        "notes": results.data.notes[:MOST_LISTED],
         "config": yaml.safe_dump(results.config, sort_keys=False, allow_unicode=True)[:LONGEST_CONFIG],
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -24,7 +24,7 @@ class Thumbnail:
     window: Corners
     side: int  # the most pixels on its long side
     name: str = ""
-    boxes: list[Corners] = field(default_factory=list)
+    boxes: list[Corners] = field(default_factory=list)  # the surest first
     true_boxes: list[Corners] = field(default_factory=list)
 
     @classmethod
