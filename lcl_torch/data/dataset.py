@@ -12,7 +12,7 @@ from lcl_torch.data.copies import merge_copies
 from lcl_torch.data.images import Images
 from lcl_torch.data.summary import describe, tag_notes
 from lcl_torch.data.survey import MISSING, Skipped, survey
-from lcl_torch.data.tags import ABSENT, Tags
+from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags, class_key
 from lcl_torch.data.truth import fit_to_images, once_per_image, size_notes
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
@@ -37,6 +37,7 @@ class Listing:
     sizes: np.ndarray | None = None  # [images, 2] int64: width and height as annotated, or zeros
     image_ids: list[int] | None = None  # the numbers by which other tools' detections name each image
     class_ids: dict[int, str] | None = None  # and each class
+    left_out: tuple[str, ...] = ()  # classes that `data.classes` did not pick
     notes: list[str] = field(default_factory=list)  # sentences about what the user may not have meant
 
 
@@ -56,13 +57,17 @@ class Dataset:
     skipped: Skipped
     notes: list[str] = field(default_factory=list)  # the summary's warnings
     copies: dict[str, str] = field(default_factory=dict)  # a file's name, and the image that it was merged with
+    left_out: tuple[str, ...] = ()
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
-        """Under a model's classes, matched by name. Other classes are dropped."""
+        """Under a model's classes, matched by name. Others are dropped; those that were left out are unknown."""
         tags, labels = self.tags.with_classes(classes)
         if len(labels) and (labels < 0).all():
             ours, theirs = (", ".join(names[:5]) for names in (self.tags.classes, classes))
             raise UserError(f"None of the data's classes ({ours}) is among the model's ({theirs}).")
+        left_out = set(map(class_key, self.left_out))
+        if unknown := [label for label, name in enumerate(classes) if class_key(name) in left_out]:
+            tags = tags.with_state(np.dstack(np.meshgrid(np.arange(len(tags)), unknown)).reshape(-1, 2), UNKNOWN)
         return replace(self, tags=tags, truth=None if self.truth is None else self.truth.renumbered(labels=labels))
 
 
@@ -89,7 +94,7 @@ def open_dataset(listing: Listing, engine: Engine) -> Dataset:
     tags, skipped = listing.tags.select(rows), listing.skipped | unreadable
     data = Dataset(images, replace(tags, group=np.arange(len(tags))), truth, listing.protocol, skipped, notes)
     if tags.classes:
-        data = _without_empty_classes(_without_copies(replace(data, tags=tags)))
+        data = _without_empty_classes(_without_copies(replace(data, tags=tags, left_out=listing.left_out)))
         data = replace(data, notes=data.notes + tag_notes(data.tags))
         say(describe(listing, data), engine.progress)
     return data

@@ -42,7 +42,7 @@ def suffix_of(name: str) -> str:
 def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Every visible file with one of the suffixes below a folder, as sorted relative paths with forward slashes."""
     names = []
-    pending = [("", (folder.resolve(),))]  # a folder, and the real paths of the way to it
+    pending = [("", [folder.resolve()])]  # a folder, and the real paths of the way to it
     while pending:
         prefix, way = pending.pop()
         try:
@@ -53,7 +53,7 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
             if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():  # a link may lead nowhere
                 real = Path(entry.path).resolve()
                 if not any(step.is_relative_to(real) for step in way):  # a link back would be walked for ever
-                    pending.append((f"{prefix}{entry.name}/", (*way, real)))
+                    pending.append((f"{prefix}{entry.name}/", [*way, real]))
             elif suffix_of(entry.name) in suffixes:
                 names.append(prefix + entry.name)
     return sorted(names)

@@ -4,4 +4,5 @@ MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
 MAX_FILE_BYTES = 2_000_000_000  # of a table or a JSON file; COCO's training annotations have 470 MB
 MAX_SMALL_FILE_BYTES = 50_000_000  # of one image's XML or YOLO labels, and of a data.yaml
 MAX_NESTING = 100  # levels of an XML file; JSON and YAML are held to what Python's parsers take
+MAX_CELLS = 500_000_000  # of a table
 MAX_CLASSES = 50_000  # the whole of ImageNet has 21,841

@@ -2,11 +2,12 @@
 
 import hashlib
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from lcl_torch.data.images import DECODE_ERRORS, UNREAD_SUFFIXES, Images, Source, open_image, suffix_of, upright_size
 from lcl_torch.data.limits import MAX_PIXELS
@@ -23,7 +24,7 @@ TOO_LARGE = f"more than the limit of {MAX_PIXELS:,} pixels"
 def survey(names: Sequence[str], sources: Sequence[Source], engine: Engine) -> tuple[Images, np.ndarray, Skipped]:
     """The readable images, their positions in `names`, and the others."""
     mine = []
-    with progress_bar("reading images", len(names), engine.progress) as bar:
+    with _whole_images_only(), progress_bar("reading images", len(names), engine.progress) as bar:
         for finding in prefetch(_inspect, engine.share(sources), min(8, cores())):
             mine.append(finding)
             bar.update(min(engine.world_size, len(names) - bar.n))
@@ -39,6 +40,16 @@ def survey(names: Sequence[str], sources: Sequence[Source], engine: Engine) -> t
             sizes.append(finding[1])
     kept = [names[row] for row in rows], [sources[row] for row in rows]
     return Images(*kept, np.array(sizes, np.int64).reshape(-1, 2), digests), np.array(rows, np.int64), skipped
+
+
+@contextmanager
+def _whole_images_only() -> Iterator[None]:
+    """Many programs that might call this one have told Pillow to fill in truncated files."""
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
 def _inspect(source: Source) -> tuple[str, tuple[int, int]] | str:

@@ -1,6 +1,7 @@
 """What is said to be in each image. This is all that training may know."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,16 +12,17 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 PRESENT, ABSENT, UNKNOWN = 1, 2, 3  # zero is the sparse matrix's "not stated"
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 
 
 def class_key(name: str) -> str:
     """Spellings with the same key are one class."""
-    return tidy(name).casefold()
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
 def tidy(name: str) -> str:
-    """Single spaces, and accents composed: macOS stores them apart from their letters."""
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    """Single spaces, nothing invisible, and accents composed: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", name).split()))
 
 
 def classes_of(names: Sequence[str]) -> tuple[list[str], np.ndarray]:

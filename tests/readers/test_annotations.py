@@ -242,6 +242,11 @@ def test_yolo_label_forms(line, tmp_path):
     assert_clean(load(tmp_path))
 
 
+def test_yolo_suffixes_in_capitals(tmp_path):
+    (scenes.write_yolo(tmp_path) / "train/labels/a.txt").rename(tmp_path / "train/labels/a.TXT")
+    assert_clean(load(tmp_path))
+
+
 def test_a_yolo_image_with_no_label_file_is_empty(tmp_path):
     (scenes.write_yolo(tmp_path) / "train/labels/d.txt").unlink()
     assert_clean(load(tmp_path))

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from lcl_torch.data.images import find_images, list_images, to_rgb
 from lcl_torch.errors import UserError
@@ -99,7 +99,8 @@ def test_large_photos_and_panoramas_are_decoded_small(size, decoded, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "gif", "bmp"])
-def test_a_truncated_image_is_skipped(suffix, tmp_path):
+def test_a_truncated_image_is_skipped(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # as the calling program may have
     with Image.open(picture(tmp_path / "whole.jpg")) as whole:
         whole.resize((200, 100)).save(file := tmp_path / f"cut.{suffix}")
     write(file, file.read_bytes()[: file.stat().st_size * 3 // 4])

@@ -43,6 +43,7 @@ def test_a_subset_of_classes_keeps_the_other_images_as_negatives(writer, tmp_pat
     data = load(writer(tmp_path), classes=["Dog "])
     assert tags_of(data, ABSENT) == {"a.jpg": ["dog"], "b.jpg": [], "c.jpg": [], "d.jpg": ["dog"]}
     assert data.truth is None or len(data.truth) == 3
+    assert tags_of(data.with_classes(["cat", "dog"]), UNKNOWN) == {name: ["cat"] for name in TAGS}
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -67,6 +68,21 @@ def test_a_folder_that_only_wraps_a_data_set_is_not_a_class(writer, tmp_path):
     assert "several data sets (second, unpacked)" in refusal(tmp_path)
 
 
+@pytest.mark.parametrize("inner", ["images", "pets", "unpacked/train", "train"])
+def test_class_folders_further_down(inner, tmp_path):
+    scenes.write_folders(tmp_path / "pets" / inner)
+    if inner == "train":
+        write(tmp_path / "pets/scripts/resize.py", "")
+    assert tags_of(load(tmp_path / "pets")) == TAGS
+
+
+def test_one_class_with_folders_in_it(tmp_path):
+    scenes.write_folders(tmp_path / "animals")
+    data = load(tmp_path)
+    assert data.tags.classes == ("animals",)
+    assert "If the folders in it are the classes" in data.notes[0]
+
+
 def test_a_class_may_be_called_train(tmp_path):
     picture(tmp_path / "train" / "a.jpg")
     picture(tmp_path / "bus" / "b.jpg")
@@ -88,6 +104,20 @@ def test_stray_files_do_not_hide_class_folders(tmp_path):
     picture(tmp_path / "cover.jpg")
     data = load(tmp_path)
     assert (tags_of(data), data.skipped) == (TAGS, {"cover.jpg": "not in a class folder"})
+
+
+@pytest.mark.parametrize(
+    ("writer", "file"),
+    [(scenes.write_coco, "annotations/instances_train2017.json"), (scenes.write_studio, "tasks.json")],
+)
+def test_a_failed_export_does_not_turn_its_images_folder_into_a_class(writer, file, tmp_path):
+    emptied = write(writer(tmp_path) / file, "")
+    assert f"{emptied.name} was not recognised" in refusal(tmp_path)
+
+
+def test_a_table_that_was_passed_over_is_mentioned(tmp_path):
+    write(scenes.write_folders(tmp_path) / "survey.csv", "image,tags")
+    assert "to read survey.csv instead" in load(tmp_path).notes[0]
 
 
 def test_the_format_can_be_named(tmp_path):

@@ -40,12 +40,15 @@ FORMS = {
     "list that runs on": CLEAN.replace(";", ","),
     "lines in a cell": CLEAN.replace("cat;dog", '"cat\ndog"'),
     "spellings of a class": "image,tags\na.jpg,cat\nb.jpg,CAT;dog \nc.jpg,Dog\nd.jpg,_background\n",
+    "invisible and full-width letters": CLEAN.replace("c.jpg,dog", "c.jpg,\u200bｄｏｇ"),
+    "lists as pandas saves them": """image,tags\na.jpg,['cat']\nb.jpg,"['cat', 'dog']"\nc.jpg,dog\nd.jpg,[]\n""",
     "header repeated": CLEAN.replace("c.jpg", "image,tags\nc.jpg"),
     "no suffixes": CLEAN.replace(".jpg", ""),
     "letter case of names": CLEAN.replace("a.jpg", "A.JPG"),
     "further columns": "n,tags,count,image\n1,cat,1,a.jpg\n2,cat;dog,2,b.jpg\n3,dog,2,c.jpg\n4,,0,d.jpg\n",
     "0/1 columns": WIDE,
     "0/1 as floats": WIDE.replace("0", "0.0").replace("1", "1.0"),
+    "0/1 with exponents": WIDE.replace("1", "1.00E+00"),
     "true and false": WIDE.replace("1", "TRUE").replace("0", "False"),
     "crosses": WIDE.replace("1", "x").replace("0", ""),
     "0/1 beside counts": "image,cat,dog,Count,notes\na.jpg,1,0,1,\nb.jpg,1,1,1,hm\nc.jpg,0,1,1,\nd.jpg,0,0,0,\n",
@@ -65,6 +68,7 @@ REFUSED = {
     'image,tags\na.jpg,"cat\nb.jpg,dog\n': "quotation mark that is never closed",
     "image,tags,place\na.jpg,cat,dog,park\n": "more cells than the header",
     'image,tags\na.jpg,cat\nb.jpg,"cat, dog"\n': "data.tag_separator=','",
+    'image,label\na.jpg,"[{""x"": 1}]"\n': "export as JSON",
     "image,tags\nx.jpg,cat\n": "data.root=FOLDER",
     "image,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,2,3,\n": "only some of a box's four numbers",
     "image,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,2,3,far\n": "'far' under ymax",
@@ -214,6 +218,11 @@ def test_a_row_for_each_box_as_tensorflow_and_excel_write_it(table):
     rows = [f"{name};40;20;{';'.join(map(str, box))},0" for name, boxes in BOXES.items() for box in boxes]
     text = "\n".join(["filename;width;height;class;xmin;ymin;xmax;ymax", *rows, "d.jpg;40;20"])
     assert boxes_of(load(table(text))) == BOXES
+
+
+@pytest.mark.parametrize("numbers", ["2;4,0;12,000;14", "2E+00;4.0;12;14", "0.05;0.2;0.3;0.7"])
+def test_numbers_of_a_box(numbers, table):
+    assert boxes_of(load(table(f"image;class;XMin;YMin;XMax;YMax\na.jpg;cat;{numbers}"))) == {"a.jpg": BOXES["a.jpg"]}
 
 
 NAMES = st.text(st.sampled_from("abÄ =+-@'\".\t"), min_size=1, max_size=5).filter(

@@ -47,7 +47,8 @@ def choose(listing: Listing, classes: Sequence[str], background: Sequence[str], 
 
     tags, moved = replace(tags, rest=rest).with_classes([tags.classes[i] for i in np.flatnonzero(role == "classes")])
     truth = None if listing.truth is None else listing.truth.renumbered(labels=moved)
-    chosen = replace(listing, tags=tags, truth=truth, skipped=skipped, notes=notes)
+    left_out = tuple(listing.tags.classes[label] for label in np.flatnonzero(role == "left out"))
+    chosen = replace(listing, left_out=left_out, tags=tags, truth=truth, skipped=skipped, notes=notes)
     return _select(chosen, _says_anything(tags))
 
 

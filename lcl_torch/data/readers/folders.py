@@ -6,14 +6,12 @@ from pathlib import Path
 
 from lcl_torch.data.dataset import Listing
 from lcl_torch.data.images import list_images
-from lcl_torch.data.readers.files import text_lines, with_suffix
+from lcl_torch.data.readers.files import text_lines
 from lcl_torch.data.readers.request import Request
-from lcl_torch.data.readers.sheets import TABLE_SUFFIXES
 from lcl_torch.data.tags import Tags, class_key
 from lcl_torch.errors import UserError
 
 SYNSET_NAMES = "LOC_synset_mapping.txt"
-PLAIN_NAMES = {"images", "jpegimages"}  # such a folder says nothing of what its images show
 
 
 def recognises(path: Path) -> bool:
@@ -27,20 +25,17 @@ def read(path: Path, request: Request) -> Listing:
         raise UserError(f"data.root was given, but {path} holds no table or annotations that name images.")
     found = list_images(path)
     names = [name for name in found if "/" in name]
-    notes = [
-        f"Classes come from folder names; to read {file.name} instead, pass it as data.path."
-        for file in with_suffix(path, *TABLE_SUFFIXES)[:1]
-    ]
     if not names:
         home = path.resolve()
         name = home.parent.name if request.in_split else home.name
-        return Listing("folders", path, found, Tags.from_names([[name]] * len(found)), scanned=True, notes=notes)
+        return Listing("folders", path, found, Tags.from_names([[name]] * len(found)), scanned=True)
     folders = [name.partition("/")[0] for name in names]
-    if plain := PLAIN_NAMES & set(map(class_key, set(folders))):
-        notes.append(f"Found no annotations, so the folder {min(plain)} is taken as a class.")
     words = _synset_names(path, set(folders))
     tags = Tags.from_names([[words.get(folder, folder)] for folder in folders])
     loose = {name: "not in a class folder" for name in found if "/" not in name}
+    notes = []
+    if len(set(folders)) == 1 and all(name.count("/") > 1 for name in names):
+        notes.append(f"{folders[0]!r} is the one class. If the folders in it are the classes, pass it as data.path.")
     return Listing("folders", path, names, tags, skipped=loose, scanned=True, notes=notes)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lcl_torch.data.dataset import Listing
 from lcl_torch.data.readers.collector import Collector
-from lcl_torch.data.readers.files import reading, text_lines
+from lcl_torch.data.readers.files import reading, text_lines, with_suffix
 from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.voc import read_annotation
@@ -18,7 +18,7 @@ from lcl_torch.errors import UserError
 
 DEVKIT = ("", "data/", "*devkit*/data/")
 LISTS = ("ImageSets/DET", "*devkit*/data/det_lists", "data/det_lists", "det_lists")
-TRAINING_LIST = re.compile(r"train_(?:(pos|part|neg)_)?(\d+)\.txt")
+TRAINING_LIST = re.compile(r"train_(?:(pos|part|neg)_)?(\d+)\.txt", re.IGNORECASE)
 # A partial positive shows the class, but not every instance has a box.
 STATES = {"1": PRESENT, "0": PRESENT, "-1": ABSENT, "pos": PRESENT, "part": PRESENT, "neg": ABSENT}
 FULLY_ANNOTATED = "ILSVRC2014_train"  # these training images have boxes for all classes
@@ -49,10 +49,10 @@ def read(path: Path, request: Request) -> Listing:
     by_wnid, by_number = {wnid: name for wnid, _, name in rows}, {number: name for _, number, name in rows}
     lists = _first(path, *LISTS) or path
     training = [file for file in sorted(lists.iterdir()) if TRAINING_LIST.fullmatch(file.name)]
-    splits = {file.stem for file in lists.glob("val*.txt") if "blacklist" not in file.name}
+    splits = {file.stem: file for file in with_suffix(lists, ".txt") if re.fullmatch(r"val\d*", file.stem)}
     if not splits and not training:
         raise UserError(f"{lists} holds neither val.txt nor training lists such as train_1.txt.")
-    split = request.choose_split(splits | ({"train"} if training else set()), lists)
+    split = request.choose_split(splits.keys() | ({"train"} if training else set()), lists)
     kind = "train" if split == "train" else "val"
     xmls = _first(path, f"Annotations/DET/{kind}", f"ILSVRC*_DET_bbox_{kind}", kind)
     root = request.root or path
@@ -64,9 +64,7 @@ def read(path: Path, request: Request) -> Listing:
     elif xmls is None:
         raise UserError(f"{path} lacks the validation boxes, Annotations/DET/val or ILSVRC2013_DET_bbox_val.")
     else:
-        image_ids = _read_validation(
-            lists / f"{split}.txt", xmls, _devkit_file(path, "*blacklist*.txt"), by_wnid, found
-        )
+        image_ids = _read_validation(splits[split], xmls, _devkit_file(path, "*blacklist*.txt"), by_wnid, found)
     finder, prefix = ImageFinder(pictures), "".join(f"{part}/" for part in pictures.relative_to(root).parts)
     stems = list(found.rows)
     names = [prefix + (file or f"{stem}.JPEG") for stem, file in zip(stems, finder.find(stems), strict=True)]

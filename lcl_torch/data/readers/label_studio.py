@@ -71,14 +71,16 @@ def _image_name(data: dict[str, Any]) -> str:
 def _add_regions(results: list[dict[str, Any]], found: Collector, row: int) -> None:
     shapes = {result.get("id") for result in results if {"x", "points"} & result.get("value", {}).keys()}
     for result in results:
-        value, kind = result.get("value", {}), result["type"]
-        if kind == "choices" and result.get("id", "") in shapes - {None}:
-            continue  # said of one region, such as "occluded", not of the image
-        for name in map(class_name, value.get(kind, ()) if kind == "choices" or kind.endswith("labels") else ()):
+        value = result.get("value", {})
+        of_region = result.get("id", "") in shapes - {None}  # a choice such as "occluded" is then not a class
+        kinds = [kind for kind in value if kind.endswith("labels") or (kind == "choices" and not of_region)]
+        for name in (class_name(name) for kind in kinds for name in value[kind]):
             if "points" in value:
                 xs, ys = zip(*value["points"], strict=True)
             elif "height" in value:
-                xs, ys = _corners(value, result.get("original_width", 1) / result.get("original_height", 1))
+                xs, ys = _corners(
+                    value, float(result.get("original_width", 1)) / float(result.get("original_height", 1))
+                )
             else:
                 found.tag(row, name)
                 continue
@@ -87,9 +89,10 @@ def _add_regions(results: list[dict[str, Any]], found: Collector, row: int) -> N
 
 def _corners(value: dict[str, float], aspect: float) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """In percent of the image. A rectangle turns clockwise about its top left corner, in pixels."""
-    angle = math.radians(value.get("rotation") or 0)
-    steps = [(across, down) for across in (0, value["width"]) for down in (0, value["height"])]
+    x, y, width, height = (float(value[key]) for key in ("x", "y", "width", "height"))
+    angle = math.radians(float(value.get("rotation") or 0))
+    steps = [(across, down) for across in (0, width) for down in (0, height)]
     return (
-        tuple(value["x"] + across * math.cos(angle) - down * math.sin(angle) / aspect for across, down in steps),
-        tuple(value["y"] + across * math.sin(angle) * aspect + down * math.cos(angle) for across, down in steps),
+        tuple(x + across * math.cos(angle) - down * math.sin(angle) / aspect for across, down in steps),
+        tuple(y + across * math.sin(angle) * aspect + down * math.cos(angle) for across, down in steps),
     )

@@ -3,15 +3,16 @@
 import csv
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
 from lcl_torch.data.images import SUFFIXES, suffix_of
-from lcl_torch.data.limits import MAX_FILE_BYTES
+from lcl_torch.data.limits import MAX_CELLS, MAX_FILE_BYTES
 from lcl_torch.data.readers.files import check_size, reading
 from lcl_torch.data.tags import class_key
 from lcl_torch.data.wording import some
@@ -39,9 +40,9 @@ class Column:
     codes: np.ndarray  # [rows] int64, into `values`
 
     @classmethod
-    def of(cls, heading: str, cells: Iterable[str]) -> "Column":
-        seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(cell, len(seen)) for cell in cells], np.int64)
+    def of(cls, heading: str, cells: Sequence[str]) -> "Column":
+        seen = dict(zip(dict.fromkeys(cells), count()))
+        codes = np.fromiter(map(seen.__getitem__, cells), np.int64, len(cells))
         return cls(heading, list(seen), codes)
 
     def first_row(self, value: str) -> int:
@@ -52,12 +53,11 @@ class Column:
 class Sheet:
     file: Path
     headings: list[str]  # empty where a column has none
-    rows: list[list[str]]  # of any length
+    rows: list[list[str]]  # each as long as `headings`
     numbers: list[int]  # of the rows, as a spreadsheet shows them
 
     def column(self, at: int) -> Column:
-        cells = (row[at].strip() if at < len(row) else "" for row in self.rows)
-        return Column.of(self.headings[at], cells)
+        return Column.of(self.headings[at], list(map(str.strip, map(itemgetter(at), self.rows))))
 
     def select(self, rows: Sequence[int]) -> "Sheet":
         return Sheet(self.file, self.headings, [self.rows[row] for row in rows], [self.numbers[row] for row in rows])
@@ -88,6 +88,13 @@ def read_sheet(file: Path, image_headings: Collection[str], encoding: str | None
     body = [rows[at] for at in kept]
     headings = [from_text(cell.strip()) for cell in header]
     headings += [""] * (max(map(len, body), default=0) - len(headings))
+    if len(headings) * len(body) > MAX_CELLS:
+        raise UserError(
+            f"{file} has {len(body):,} rows of {len(headings):,} cells, more than the limit of {MAX_CELLS:,}."
+        )
+    for row in body:
+        if len(row) < len(headings):
+            row += [""] * (len(headings) - len(row))
     return Sheet(file, headings, body, [at + 1 for at in kept])
 
 

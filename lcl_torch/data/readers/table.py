@@ -1,7 +1,9 @@
 """A table with a column of images: which columns mean what, and the listing that they make."""
 
+import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +45,19 @@ def lies_in(path: Path) -> bool:
     return bool(_tables(path, TABLE_NAMES))
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Rows hold no cycles, and the collector would go through a million of them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_garbage_collection()
 def read(path: Path, request: Request) -> Listing:
     files = [path] if path.is_file() else _tables(path, TABLE_NAMES) or with_suffix(path, *TABLE_SUFFIXES)
     if len(files) != 1:
@@ -62,7 +77,9 @@ def read(path: Path, request: Request) -> Listing:
     if "" in written.values:
         raise UserError(f"{sheet.place(written.first_row(''))} names no image.")
     finder = ImageFinder(request.root or sheet.file.parent)
-    files_of = Column.of(written.heading, finder.locate([from_text(name) for name in written.values]))
+    files_of = Column.of(
+        written.heading, finder.locate([from_text(name) if name[0] == "'" else name for name in written.values])
+    )
     names, image = files_of.values, files_of.codes[written.codes]  # `image` is [rows]
 
     others = [at for at in range(len(keys)) if at not in (image_at, group_at, split_at)]
@@ -77,11 +94,12 @@ def read(path: Path, request: Request) -> Listing:
     notes = finder.notes + said.notes
     if not box_at and (unused := [sheet.headings[at] for at in others if at not in used and keys[at]]):
         notes.append(f"Columns that are not used: {some(unused)}.")
-    if empty := len(sheet.rows) - np.count_nonzero(np.bincount(said.row)):
+    if empty := len(sheet.rows) - int(np.count_nonzero(np.bincount(said.row))):
         notes.append(f"Taken as showing none of the classes: {counted(empty, 'row')} with no tag.")
     if split is None and (unlisted := finder.others(names)):
         notes.append(f"Not in the table, so not used: {counted(len(unlisted), 'image')} ({some(unlisted, 2)}).")
-    return Listing("table", finder.root, names, tags, truth, split=split, notes=notes)
+    fractional = truth is not None and bool(truth.xyxy.max() <= 1)  # as Open Images has them
+    return Listing("table", finder.root, names, tags, truth, split=split, fractional=fractional, notes=notes)
 
 
 def _named(sheet: Sheet, name: str, setting: str) -> list[int]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.spreadsheet import from_text
 
+_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
+_PRINTED_LIST = re.compile(rf"\[\s*(?:{_QUOTED}[,\s]*)*\]")  # as pandas saves a column of lists
 BLANK = 0
 MARKS = {"": BLANK, "?": UNKNOWN, "na": UNKNOWN, "n/a": UNKNOWN, "nan": UNKNOWN}
 MARKS |= dict.fromkeys(("1", "true", "yes", "y", "x", "✓"), PRESENT) | dict.fromkeys(("0", "false", "no", "n"), ABSENT)
@@ -37,7 +40,8 @@ def from_tag_columns(sheet: Sheet, columns: Sequence[Column], separator: str | N
     names: dict[str, int] = {}
     rows, codes = [], []
     for column in columns:
-        tags = [[names.setdefault(tag, len(names)) for tag in _split(cell, separator or ";")] for cell in column.values]
+        cells = (_split(sheet, column, cell, separator or ";") for cell in column.values)
+        tags = [[names.setdefault(tag, len(names)) for tag in cell] for cell in cells]
         starts = np.cumsum([0, *map(len, tags)])
         flat = np.array([code for cell in tags for code in cell], np.int64)
         by_value = csr_array((np.ones(len(flat), bool), flat, starts), shape=(len(tags), max(len(names), 1)))
@@ -49,8 +53,16 @@ def from_tag_columns(sheet: Sheet, columns: Sequence[Column], separator: str | N
     return Statements(list(names), row, code, np.full(len(row), PRESENT, np.int8), notes)
 
 
-def _split(cell: str, separator: str) -> list[str]:
-    tags = from_text(cell).replace("\n", separator).split(separator)
+def _split(sheet: Sheet, column: Column, cell: str, separator: str) -> list[str]:
+    if cell.startswith('[{"'):
+        raise UserError(
+            f"{sheet.place(column.first_row(cell))} has JSON under {column.heading}, not tags: "
+            "from Label Studio, export as JSON instead."
+        )
+    if _PRINTED_LIST.fullmatch(cell):
+        tags = [quoted[1:-1] for quoted in re.findall(_QUOTED, cell)]
+    else:
+        tags = from_text(cell).replace("\n", separator).split(separator)
     return [tag for tag in map(str.strip, tags) if tag]
 
 
@@ -98,7 +110,7 @@ def from_class_columns(sheet: Sheet, columns: Sequence[Column], classes: Sequenc
 
 def _mark(sheet: Sheet, column: Column, value: str, named: bool) -> int:
     """A count stands for presence only in a column that the user has named as a class."""
-    text = re.sub(r"(?<=\d)[.,]0+$", "", value.casefold())
+    text = re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", class_key(value), count=1)
     if text in MARKS:
         return MARKS[text]
     if named and text.isdecimal():
@@ -112,16 +124,18 @@ def _mark(sheet: Sheet, column: Column, value: str, named: bool) -> int:
 def box_corners(sheet: Sheet, columns: Sequence[Column]) -> np.ndarray:
     """[rows, 4] float32, NaN in the rows that have no box."""
 
-    def number(column: Column, value: str) -> float:
-        if not value:
-            return np.nan
-        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d)?", text := from_text(value)):
-            return float(text.replace(",", "."))
-        raise UserError(
-            f"{sheet.place(column.first_row(value))} has {value[:60]!r} under {column.heading}, not a number."
-        )
+    # 12,125 could be thousands, unless other cells show that the comma is the decimal mark.
+    commas = any(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", value) for c in columns for value in c.values if "," in value)
 
-    corners = np.stack([np.array([number(c, v) for v in c.values], np.float32)[c.codes] for c in columns], axis=1)
+    def number(column: Column, value: str) -> float:
+        with suppress(ValueError):
+            if abs(result := float(from_text(value.replace(",", ".") if commas else value))) < 1e9:
+                return result
+        place = sheet.place(column.first_row(value))
+        raise UserError(f"{place} has {value[:60]!r} under {column.heading}, which is not a number of pixels.")
+
+    numbers = (np.array([number(c, v) if v else np.nan for v in c.values], np.float32)[c.codes] for c in columns)
+    corners = np.stack(list(numbers), axis=1)
     lacking = np.isnan(corners)
     if len(partial := np.flatnonzero(lacking.any(axis=1) & ~lacking.all(axis=1))):
         raise UserError(f"{sheet.place(int(partial[0]))} has only some of a box's four numbers.")

@@ -121,13 +121,15 @@ def _endings(path: str) -> list[PurePosixPath]:
 
 
 def _resolve(entry: str, base: str, source: Path, root: Path | None) -> Path:
-    """The folder or list that a split names. What lies with the file wins: the set may have been copied here."""
+    """The folder or list that a split names. A path from another machine is sought by its last parts."""
     home, entry, base = source.parent, entry.replace("\\", "/"), base.replace("\\", "/")
     written = home / Path(base).expanduser() / Path(entry).expanduser()
     inside = [home / ending for ending in _endings(f"{base}/{entry}")]
     # The last part alone, often `images`, could be the folder of all splits, so it comes last.
     last = inside[-1:] if split_kind(Path(entry).stem) or not any(split_kind(part) for part in entry.split("/")) else []
-    for place in (*inside[:-1], written, *last):
+    # Roboflow writes ../train/images for a folder beside the file, whatever lies above it.
+    roboflow = inside[:1] if entry.startswith("../") and len(inside) == 2 and split_kind(inside[0].parent.name) else []
+    for place in (*roboflow, written, *inside[:-1], *last):
         if place.exists() or (root and _labels_for(place, home).is_dir()):
             return Path(os.path.normpath(place))
     raise UserError(f"{source} names {entry}, which is neither there nor below {home}.")
@@ -156,7 +158,9 @@ def _images_and_labels(place: Path, home: Path, root: Path | None) -> list[tuple
         images = [place / name for name in list_images(place)]
     homes = {folder: _labels_for(folder, home) for folder in {image.parent for image in images}}
     homes = {folder: labels if labels.is_dir() else folder for folder, labels in homes.items()}
-    return [(image, homes[image.parent] / f"{image.stem}.txt") for image in images]
+    by_stem = {(folder, file.stem): file for folder in set(homes.values()) for file in with_suffix(folder, ".txt")}
+    keys = [(homes[image.parent], image.stem) for image in images]
+    return [(image, by_stem.get(key) or key[0] / f"{key[1]}.txt") for image, key in zip(images, keys, strict=True)]
 
 
 def _read_labels(file: Path, classes: dict[int, str], keypoints: bool, found: Collector, row: int) -> None:
