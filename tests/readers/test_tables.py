@@ -186,6 +186,12 @@ def test_a_name_with_a_comma_is_one_class(table):
     assert any("data.tag_separator" in note for note in data.notes)
 
 
+def test_a_long_table_whose_rows_widen_late(table):
+    data = load(table("image,tags\n" + "a.jpg,cat\nd.jpg\n" * 400 + "b.jpg,cat,dog\n" + "c.jpg,dog\n" * 400))
+    assert tags_of(data) == TAGS
+    assert "Row 802 of" in refusal(table("image,tags\n" + "a.jpg,cat\n\n" * 400 + ",dog\n"))
+
+
 def test_a_column_of_splits(table):
     file = table("image,tags,Split\na.jpg,cat,train\nb.jpg,dog,Valid\nc.jpg,dog,Train\n")
     assert tags_of(load(file)) == {"a.jpg": ["cat"], "c.jpg": ["dog"]}

@@ -3,10 +3,11 @@
 import csv
 import re
 import zipfile
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
-from operator import itemgetter
+from functools import cached_property
+from itertools import chain, count, islice, repeat, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 50  # the header is sought in this many
+CHUNK_ROWS = 256  # few enough to stay in the processor's cache
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, sorted(SUFFIXES)))})\b", re.IGNORECASE)
 
 
@@ -36,14 +38,18 @@ class Column:
     """Each distinct cell once, so that a million rows cost only as much as their distinct values."""
 
     heading: str
-    values: list[str]  # stripped, in order of first appearance
-    codes: np.ndarray  # [rows] int64, into `values`
+    values: list[str]  # stripped
+    codes: np.ndarray  # [rows] integers, into `values`
 
     @classmethod
     def of(cls, heading: str, cells: Sequence[str]) -> "Column":
         seen = dict(zip(dict.fromkeys(cells), count()))
         codes = np.fromiter(map(seen.__getitem__, cells), np.int64, len(cells))
         return cls(heading, list(seen), codes)
+
+    def select(self, rows: np.ndarray) -> "Column":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Column(self.heading, [self.values[code] for code in used.tolist()], codes)
 
     def first_row(self, value: str) -> int:
         return int(np.argmax(self.codes == self.values.index(value)))
@@ -52,15 +58,19 @@ class Column:
 @dataclass(frozen=True)
 class Sheet:
     file: Path
-    headings: list[str]  # empty where a column has none
-    rows: list[list[str]]  # each as long as `headings`
-    numbers: list[int]  # of the rows, as a spreadsheet shows them
+    columns: list[Column]
+    numbers: np.ndarray  # [rows]: as a spreadsheet shows them
 
-    def column(self, at: int) -> Column:
-        return Column.of(self.headings[at], list(map(str.strip, map(itemgetter(at), self.rows))))
+    def __len__(self) -> int:
+        return len(self.numbers)
 
-    def select(self, rows: Sequence[int]) -> "Sheet":
-        return Sheet(self.file, self.headings, [self.rows[row] for row in rows], [self.numbers[row] for row in rows])
+    @cached_property
+    def headings(self) -> list[str]:
+        """Empty where a column has none."""
+        return [column.heading for column in self.columns]
+
+    def select(self, rows: np.ndarray) -> "Sheet":
+        return Sheet(self.file, [column.select(rows) for column in self.columns], self.numbers[rows])
 
     def place(self, row: int) -> str:
         return f"Row {self.numbers[row]} of {self.file}"
@@ -71,31 +81,55 @@ def read_sheet(file: Path, image_headings: Collection[str], encoding: str | None
     with reading(file, "a table"):
         is_workbook = file.suffix.lower() in WORKBOOK_SUFFIXES
         rows = _workbook_rows(file, image_headings) if is_workbook else _text_rows(file, image_headings, encoding)
-    start = _header_row(rows, image_headings)
-    if start is None:
-        first = max(rows[:TITLE_ROWS], key=_filled, default=[])
-        if not _filled(first):
-            raise UserError(f"{file} is empty.")
-        if any(suffix_of(cell.strip()) in SUFFIXES for cell in first):
-            top = next(row for row in rows if _filled(row) > 1 or row is first)
-            if any(suffix_of(cell.strip()) in SUFFIXES for cell in top):
-                raise UserError(f"{file} has no header: add a first row that names the columns, as in image,tags.")
-            first = top
-        raise UserError(f"{file} has no column of images: set data.image_column to one of {some(first, 10)}.")
-    header = rows[start]
+        top = list(islice(rows, TITLE_ROWS))
+        start = _header_row(top, image_headings)
+        if start is None:
+            raise UserError(f"{file} {_why_no_header(top)}.")
+        sheet = _gather(file, top[start], chain(top[start + 1 :], rows), start + 2)
+    for column in () if is_workbook else sheet.columns:
+        for value in column.values:
+            if "\n" in value and _SWALLOWED_ROW.search(value):
+                raise UserError(f"{sheet.place(column.first_row(value))} has a quotation mark that is never closed.")
+    return sheet
+
+
+def _gather(file: Path, header: list[str], rows: Iterator[list[str]], first_number: int) -> Sheet:
+    """Turn rows into columns a few at a time: the cells of a large table, kept as text, would fill gigabytes."""
+    seen: list[dict[str, int]] = []  # for each column, the code of each value
+    codes: list[list[np.ndarray]] = []
+    numbers: list[int] = []
     # Files that were joined repeat their header.
-    kept = [at for at in range(start + 1, len(rows)) if (row := rows[at]) != header and "".join(row).strip()]
-    body = [rows[at] for at in kept]
-    headings = [from_text(cell.strip()) for cell in header]
-    headings += [""] * (max(map(len, body), default=0) - len(headings))
-    if len(headings) * len(body) > MAX_CELLS:
-        raise UserError(
-            f"{file} has {len(body):,} rows of {len(headings):,} cells, more than the limit of {MAX_CELLS:,}."
-        )
-    for row in body:
-        if len(row) < len(headings):
-            row += [""] * (len(headings) - len(row))
-    return Sheet(file, headings, body, [at + 1 for at in kept])
+    body = ((number, row) for number, row in enumerate(rows, first_number) if row != header and "".join(row).strip())
+    while chunk := list(islice(body, CHUNK_ROWS)):
+        own_numbers, own_rows = zip(*chunk, strict=True)
+        width = max(len(seen), len(header), *map(len, own_rows))
+        if width * (len(numbers) + len(chunk)) > MAX_CELLS:
+            raise UserError(f"{file} has more than the limit of {MAX_CELLS:,} cells.")
+        while len(seen) < width:
+            seen.append(defaultdict(count().__next__))
+            codes.append([np.full(len(numbers), seen[-1][""])] if numbers else [])
+        cells = chain(zip_longest(*own_rows, fillvalue=""), repeat([""] * len(chunk)))
+        for known, parts, own in zip(seen, codes, cells, strict=False):
+            parts.append(np.fromiter(map(known.__getitem__, map(str.strip, own)), np.int32, len(chunk)))
+        numbers += own_numbers
+    if not numbers:
+        raise UserError(f"{file} has a header but no rows.")
+    headings = chain((from_text(cell.strip()) for cell in header), repeat(""))
+    columns = zip(headings, map(list, seen), map(np.concatenate, codes), strict=False)
+    return Sheet(file, [Column(*column) for column in columns], np.array(numbers))
+
+
+def _names_image(row: Sequence[str]) -> bool:
+    return any(suffix_of(cell.strip()) in SUFFIXES for cell in row)
+
+
+def _why_no_header(top: list[list[str]]) -> str:
+    rows = [row for row in top if _filled(row) > 1] or [row for row in top if _filled(row)]
+    if not rows:
+        return "is empty"
+    if _names_image(rows[0]):
+        return "has no header: add a first row that names the columns, as in image,tags"
+    return f"has no column of images: set data.image_column to one of {some(max(rows, key=_filled), 10)}"
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -106,12 +140,12 @@ def _header_row(rows: Sequence[Sequence[str]], image_headings: Collection[str]) 
     """A title such as `Images` has one cell, and a line such as `File, survey.xlsx` has no images under it."""
     top = rows[:TITLE_ROWS]
     found = [at for at, row in enumerate(top) if any(heading_key(cell) in image_headings for cell in row)]
-    data = next((at for at, row in enumerate(top) if any(suffix_of(c.strip()) in SUFFIXES for c in row)), len(top))
+    data = next((at for at, row in enumerate(top) if _names_image(row)), len(top))
     found = [at for at in found if at < data] or found[:1]
     return max(reversed(found), key=lambda at: _filled(top[at]), default=None)
 
 
-def _text_rows(file: Path, image_headings: Collection[str], encoding: str | None) -> list[list[str]]:
+def _text_rows(file: Path, image_headings: Collection[str], encoding: str | None) -> Iterator[list[str]]:
     def fit(rows: list[list[str]]) -> tuple[int, int]:
         start = _header_row(rows, image_headings)
         return (0, sum(map(_filled, rows))) if start is None else (_filled(rows[start]), 0)
@@ -123,8 +157,7 @@ def _text_rows(file: Path, image_headings: Collection[str], encoding: str | None
                 raise UnicodeError
             delimiter = max(DELIMITERS, key=lambda d: fit(list(csv.reader(top, delimiter=d, skipinitialspace=True))))
             lines.seek(0)
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            rows = list(reader)
+            yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     except UnicodeError as error:
         raise UserError(
             f"{file} is not {encoding or 'UTF-8'} text: save it as CSV UTF-8 or .xlsx, or name its encoding, as in "
@@ -132,14 +165,9 @@ def _text_rows(file: Path, image_headings: Collection[str], encoding: str | None
         ) from error
     except csv.Error as error:
         raise UserError(f"{file} is not a table, or has a quotation mark that is never closed: {error}.") from error
-    if reader.line_num > len(rows):  # some cell spans lines
-        for number, row in enumerate(rows, 1):
-            if any("\n" in cell and _SWALLOWED_ROW.search(cell) for cell in row):
-                raise UserError(f"Row {number} of {file} has a quotation mark that is never closed.")
-    return rows
 
 
-def _workbook_rows(file: Path, image_headings: Collection[str]) -> list[list[str]]:
+def _workbook_rows(file: Path, image_headings: Collection[str]) -> Iterator[list[str]]:
     """The one visible sheet that has a column of images, or else the first."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -159,7 +187,7 @@ def _workbook_rows(file: Path, image_headings: Collection[str]) -> list[list[str
     tables = [name for name, rows in texts.items() if _header_row(rows, image_headings) is not None]
     if len(tables) > 1:
         raise UserError(f"{file} has images on several sheets ({some(tables)}): save the one to use on its own.")
-    return texts[(tables or names)[0]]
+    return iter(texts[(tables or names)[0]])
 
 
 def _cell_text(cell: object) -> str:

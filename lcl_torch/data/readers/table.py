@@ -1,9 +1,7 @@
 """A table with a column of images: which columns mean what, and the listing that they make."""
 
-import gc
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,19 +43,6 @@ def lies_in(path: Path) -> bool:
     return bool(_tables(path, TABLE_NAMES))
 
 
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Rows hold no cycles, and the collector would go through a million of them again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_no_garbage_collection()
 def read(path: Path, request: Request) -> Listing:
     files = [path] if path.is_file() else _tables(path, TABLE_NAMES) or with_suffix(path, *TABLE_SUFFIXES)
     if len(files) != 1:
@@ -70,10 +55,8 @@ def read(path: Path, request: Request) -> Listing:
     group_at = _named(sheet, request.group_column, "group_column")[0] if request.group_column else None
     split_at = keys.index("split") if "split" in keys else None
     sheet, split = (sheet, None) if split_at is None else _one_split(sheet, split_at, request)
-    if not sheet.rows:
-        raise UserError(f"{sheet.file} has a header but no rows.")
 
-    written = sheet.column(image_at)
+    written = sheet.columns[image_at]
     if "" in written.values:
         raise UserError(f"{sheet.place(written.first_row(''))} names no image.")
     finder = ImageFinder(request.root or sheet.file.parent)
@@ -88,13 +71,13 @@ def read(path: Path, request: Request) -> Listing:
     classes, labels = classes_of(said.names)
     tags = _tags(classes, len(names), image[said.row], labels[said.code], said.state)
     if group_at is not None:
-        tags = replace(tags, group=_groups(sheet, sheet.column(group_at), image, names))
+        tags = replace(tags, group=_groups(sheet, sheet.columns[group_at], image, names))
     truth = _truth(sheet, box_at, keys, said, image, labels) if box_at else None
 
     notes = finder.notes + said.notes
     if not box_at and (unused := [sheet.headings[at] for at in others if at not in used and keys[at]]):
         notes.append(f"Columns that are not used: {some(unused)}.")
-    if empty := len(sheet.rows) - int(np.count_nonzero(np.bincount(said.row))):
+    if empty := len(sheet) - int(np.count_nonzero(np.bincount(said.row))):
         notes.append(f"Taken as showing none of the classes: {counted(empty, 'row')} with no tag.")
     if split is None and (unlisted := finder.others(names)):
         notes.append(f"Not in the table, so not used: {counted(len(unlisted), 'image')} ({some(unlisted, 2)}).")
@@ -111,12 +94,12 @@ def _named(sheet: Sheet, name: str, setting: str) -> list[int]:
 
 
 def _one_split(sheet: Sheet, at: int, request: Request) -> tuple[Sheet, str | None]:
-    column = sheet.column(at)
+    column = sheet.columns[at]
     splits = [split_kind(value) or value for value in column.values]
     if not request.split_given and not any(map(split_kind, splits)):
         return sheet, None
     split = request.choose_split(set(splits) - {""}, sheet.file)
-    return sheet.select(np.flatnonzero((np.array(splits) == split)[column.codes]).tolist()), split
+    return sheet.select(np.flatnonzero((np.array(splits) == split)[column.codes])), split
 
 
 def _tag_columns(sheet: Sheet, others: list[int], request: Request) -> list[int]:
@@ -135,7 +118,7 @@ def _tag_columns(sheet: Sheet, others: list[int], request: Request) -> list[int]
     found = kinds.get("tags") or next(iter(kinds.values()), [])
     # `class 1` and `class 2` may as well be 0/1 columns.
     if len(found) > 1 and all(
-        value.casefold() in table_tags.MARKS for at in found for value in sheet.column(at).values
+        value.casefold() in table_tags.MARKS for at in found for value in sheet.columns[at].values
     ):
         return []
     return found
@@ -147,19 +130,21 @@ def _statements(
     """What the rows say, and the columns that say it."""
     used = _tag_columns(sheet, others, request)
     last = max(at for at, heading in enumerate(sheet.headings) if heading)
-    beyond = [column for column in map(sheet.column, range(last + 1, len(sheet.headings))) if any(column.values)]
+    beyond = [column for column in sheet.columns[last + 1 :] if any(column.values)]
     if beyond and (boxes or last not in used):
         row = beyond[0].first_row(next(filter(None, beyond[0].values)))
         raise UserError(f"{sheet.place(row)} has more cells than the header: put quotation marks around its lists.")
     if used and boxes:
-        return table_tags.from_box_classes(sheet.column(used[0])), used
+        return table_tags.from_box_classes(sheet.columns[used[0]]), used
     if used:  # a list that was typed without quotation marks runs on into further cells
-        return table_tags.from_tag_columns(sheet, [*map(sheet.column, used), *beyond], request.tag_separator), used
+        return table_tags.from_tag_columns(
+            sheet, [sheet.columns[at] for at in used] + beyond, request.tag_separator
+        ), used
     used = [] if boxes else table_tags.class_columns(sheet, others, request.classes)
     if not used:
         have = some([heading for heading in sheet.headings if heading], 10)
         raise UserError(f"{sheet.file} has no column of tags among {have}: name it with data.tag_column=NAME.")
-    return table_tags.from_class_columns(sheet, [sheet.column(at) for at in used], request.classes), used
+    return table_tags.from_class_columns(sheet, [sheet.columns[at] for at in used], request.classes), used
 
 
 def _tags(classes: list[str], count: int, image: np.ndarray, label: np.ndarray, state: np.ndarray) -> Tags:
@@ -184,13 +169,13 @@ def _groups(sheet: Sheet, column: Column, image: np.ndarray, names: list[str]) -
 def _truth(
     sheet: Sheet, box_at: list[int], keys: list[str], said: table_tags.Statements, image: np.ndarray, labels: np.ndarray
 ) -> TrueBoxes | None:
-    corners = table_tags.box_corners(sheet, [sheet.column(at) for at in box_at])
+    corners = table_tags.box_corners(sheet, [sheet.columns[at] for at in box_at])
     drawn = ~np.isnan(corners[:, 0])
     if len(nameless := np.setdiff1d(np.flatnonzero(drawn), said.row)):
         raise UserError(f"{sheet.place(int(nameless[0]))} has a box but no class.")
     difficult = np.zeros(len(corners), bool)
     if "difficult" in keys:
-        column = sheet.column(keys.index("difficult"))
+        column = sheet.columns[keys.index("difficult")]
         difficult = np.array([value.lower() in ("1", "true", "yes") for value in column.values])[column.codes]
     row, code = said.row[drawn[said.row]], said.code[drawn[said.row]]
     return (
