@@ -11,6 +11,8 @@ _HOMES = {
     "LinearSVM": "learners.estimators",
     "PLSA": "learners.estimators",
     "UserError": "errors",
+    "evaluate": "api",
+    "export": "api",
     "load": "api",
     "train": "api",
 }

@@ -1,0 +1,1 @@
+"""The LCL paper's linear detectors on region proposals, with its context rescoring."""

@@ -1,0 +1,42 @@
+"""SGD on the hardest negatives of each image."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lcl_torch.learners.base import Sums
+from lcl_torch.learners.squared_hinge import OnlineSVM
+from lcl_torch.ops.svm import hinge_sums, svm_scores
+
+
+class RegionBatch(NamedTuple):
+    x: Tensor  # [B, R, D]
+    offset: Tensor | float  # [B, R, G]: an earlier model's scores, which this one corrects
+    positive: Tensor  # [B, R, G]: weights
+    negative: Tensor  # [B, R, G] bool: may be taken as a negative
+    negative_weight: Tensor  # [B, G]: of all of an image's negatives
+    rows: Tensor  # [G]: the classes that this step serves, the same on all ranks
+
+
+class HardNegativeSVM(OnlineSVM):
+    def __init__(self, count: int, width: int, penalty: float, steps: int, hard_negatives: int) -> None:
+        super().__init__(count, width, penalty, steps)
+        self.hard_negatives = hard_negatives
+
+    def sums(self, batch: Any) -> Sums:
+        scores = svm_scores(batch.x, self.models[batch.rows]) + batch.offset
+        open_to = scores.masked_fill(~batch.negative, -torch.inf)
+        score, hardest = open_to.topk(min(self.hard_negatives, scores.shape[1]), dim=1)
+        taken = score.isfinite()
+        weight = taken * (batch.negative_weight[:, None] / taken.sum(dim=1, keepdim=True).clamp_min(1))
+        target = (batch.positive - torch.zeros_like(scores).scatter_(1, hardest, weight)).flatten(0, 1)
+        x = batch.x.flatten(0, 1)
+        gradient, loss = hinge_sums(x, scores.flatten(0, 1), target)
+        return {"gradient": gradient, "loss": loss, "energy": self.energy(x, target)}
+
+    def update(self, sums: Sums, batch: Any) -> None:
+        rows = batch.rows
+        moved = self.descend(self.models[rows], self.velocity[rows], sums["gradient"], sums["energy"])
+        self.models[rows], self.velocity[rows] = moved
+        self.curves = {"loss": sums["loss"].mean()}

@@ -1,0 +1,142 @@
+"""Proposals, region features and MABO."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import average_precision_score
+
+from lcl_torch import UserError
+from lcl_torch.data.boxes import Boxes, TrueBoxes
+from lcl_torch.data.images import Images
+from lcl_torch.evaluation.mabo import mabo_metrics
+from lcl_torch.features.fc6 import WarpedRegions
+from lcl_torch.features.proposal_file import ListedProposals
+from lcl_torch.features.proposals import SelectiveSearch, thinned
+from lcl_torch.ops.boxes import box_iou
+from lcl_torch.ops.regions import pool_contrast, ranking_precision, super_vectors
+from lcl_torch.runtime.hardware import Hardware
+
+SEARCH = SelectiveSearch(size=96, scale=50, min_width=20)
+
+
+def in_memory(*pictures):
+    names = [f"folder/{at}.png" for at in range(len(pictures))]
+    return Images(names, list(pictures), np.array([picture.size for picture in pictures]), names)
+
+
+def extract(extractor, images):
+    return extractor.compute([extractor.load(images, at) for at in range(len(images))])
+
+
+def noise(width, height):
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8))
+
+
+def listing(tmp_path, boxes, name="elsewhere/0.png"):
+    annotations = [{"image_id": 7, "bbox": box} for box in boxes]
+    (tmp_path / "boxes.json").write_text(
+        json.dumps({"images": [{"id": 7, "file_name": name}], "annotations": annotations})
+    )
+    return ListedProposals(tmp_path / "boxes.json")
+
+
+def test_selective_search_finds_a_plain_object_and_workers_agree(monkeypatch):
+    picture = Image.new("RGB", (400, 300), "navy")
+    picture.paste("orange", (100, 60, 300, 160))
+    images = in_memory(picture, noise(200, 150).resize((400, 300)))
+    alone = extract(SEARCH, images)
+    assert box_iou(torch.tensor(alone[0]["xyxy"]), torch.tensor([100.0, 60, 300, 160])).max() > 0.85
+    assert (alone[1]["xyxy"][:, 2:] - alone[1]["xyxy"][:, :2]).min() >= 20 - 1e-3
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    for ours, theirs in zip(alone, extract(SEARCH, images), strict=True):
+        np.testing.assert_array_equal(ours["xyxy"], theirs["xyxy"])
+
+
+@pytest.mark.parametrize("size", [(3000, 30), (30, 3000), (500, 190), (1, 1), (2, 700), (19, 19)])
+def test_selective_search_takes_any_shape(size):
+    for record in extract(SEARCH, in_memory(noise(*size), Image.new("RGB", size, "white"))):
+        assert [0, 0, *size] in record["xyxy"].tolist()
+        assert (record["xyxy"] >= 0).all() and (record["xyxy"] <= np.tile(size, 2)).all()
+
+
+def test_thinning_keeps_the_largest_box_and_all_sizes():
+    boxes = np.array([[0, 0, side, side] for side in range(1, 101)])
+    assert thinned(boxes, 4)[:, 2].tolist() == [100, 75, 50, 25]
+
+
+def test_listed_proposals_are_clipped_and_joined_by_the_whole_image(tmp_path):
+    proposals = listing(tmp_path, [[10, 5, 20, 10], [30, 20, 50, 50], [5, 5, 0, 9], [float("nan"), 0, 5, 5]])
+    (record,) = extract(proposals, in_memory(noise(40, 30)))
+    assert record["xyxy"].tolist() == [[0, 0, 40, 30], [10, 5, 30, 15], [30, 20, 40, 30]]
+
+
+def test_bad_proposal_files_are_refused(tmp_path):
+    images = in_memory(noise(40, 30))
+    with pytest.raises(UserError, match=r"absent\.json cannot be read"):
+        extract(ListedProposals(tmp_path / "absent.json"), images)
+    with pytest.raises(UserError, match=r"do not list the image folder/0\.png"):
+        extract(listing(tmp_path, [], "other.png"), images)
+    with pytest.raises(UserError, match="not a COCO file"):
+        extract(listing(tmp_path, [[1, 2, 3]]), images)
+
+
+def test_fc6_describes_what_is_in_the_box(tmp_path):
+    picture = Image.new("RGB", (240, 80))
+    for left, part in [(0, noise(80, 80)), (80, noise(8, 8).resize((80, 80))), (160, noise(80, 80))]:
+        picture.paste(part, (left, 0))
+    proposals = listing(tmp_path, [[left + 8, 8, 64, 64] for left in (0, 80, 160)])
+    extractor = WarpedRegions(proposals, 10, "alexnet", "random", 64, Hardware(torch.device("cpu")))
+    (record,) = extract(extractor, in_memory(picture))
+    _, first, other, twin = record["x"] * record["scale"]
+    assert record["x"].shape == (4, 4096) and record["x"].min() == 0
+    assert np.abs(first - twin).sum() < 0.1 * np.abs(first - other).sum()
+    with pytest.raises(UserError, match="AlexNet needs"):
+        extract(replace(extractor, weights=None), in_memory(picture))
+
+
+def test_pooling_is_the_mean_inside_less_the_mean_of_the_ring():
+    tokens = torch.randn(1, 9, 10, 3, generator=torch.Generator().manual_seed(0))
+    inside, outer = tokens[0, 3:5, 4:6].sum(dim=(0, 1)), tokens[0, 2:6, 3:7].sum(dim=(0, 1))
+    pooled = pool_contrast(tokens, torch.tensor([[[4.0, 3, 6, 5]]]), ring=0.25, ring_weight=0.8, area_power=0.5)
+    torch.testing.assert_close(pooled[0, 0], 2 * (inside / 4 - 0.8 * (outer - inside) / 12))
+
+
+def test_super_vectors_hold_each_words_residuals():
+    x, codebook = torch.tensor([[1.0, 2], [3, 4], [5, 6], [9, 9]]), torch.tensor([[1.0, 1], [0, 0], [5, 5]])
+    coded = super_vectors(x, torch.tensor([0, 0, 2, 1]), torch.tensor([True, True, True, False]), codebook)
+    torch.testing.assert_close(coded, torch.tensor([2.0, 4, 0, 0, 0, 1]) / 3)
+
+
+def test_ranking_precision_is_scikit_learns_even_with_ties():
+    rng = np.random.default_rng(0)
+    scores, positive = rng.integers(6, size=(5, 40)).astype("f"), rng.random(40) < 0.3
+    expected = [average_precision_score(positive, row) for row in scores]
+    np.testing.assert_allclose(ranking_precision(torch.tensor(scores), torch.tensor(positive)), expected, rtol=1e-5)
+
+
+def test_mabo_averages_over_objects_and_then_classes():
+    whole, half = [0.0, 0, 10, 10], [0.0, 0, 10, 5]
+    truth = TrueBoxes(
+        torch.tensor([1, 0, 1]), torch.tensor([0, 0, 1]), torch.tensor([whole] * 3), torch.zeros(3).bool()
+    )
+    boxes = Boxes(torch.tensor([0, 0, 1]), torch.tensor([0, 0, 1]), torch.tensor([half, whole, half]), torch.ones(3))
+    records = [{"proposals": np.array([box], "f")} for box in (whole, half)]
+    metrics = mabo_metrics(boxes, records, truth, ["a", "b", "unseen"])
+    assert metrics["mabo"]["per_class"] == {"a": 50, "b": 50}
+    assert metrics["proposal_mabo"]["per_class"] == {"a": 75, "b": 50}
+    assert list(mabo_metrics(boxes, [{}, {}], truth, ["a", "b"])) == ["mabo"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cnn", ["vgg16", "alexnet"])
+def test_fc6_on_a_gpu_is_that_on_the_cpu(tmp_path, cnn):
+    proposals, images = listing(tmp_path, [[5, 5, 30, 20]]), in_memory(noise(60, 40))
+    on_gpu, on_cpu = (
+        extract(WarpedRegions(proposals, 10, cnn, "random", 64, Hardware(torch.device(device))), images)[0]
+        for device in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(on_gpu["x"], on_cpu["x"], atol=2)
