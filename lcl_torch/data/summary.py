@@ -1,5 +1,6 @@
 """What was read, and what in it will hurt, told before the long work starts."""
 
+import re
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,11 @@ def tag_notes(tags: Tags) -> list[str]:
         by_images[images.tobytes()].append(name)
     if twins := [" + ".join(names) for names in by_images.values() if len(names) > 1]:
         notes.append(f"Always tagged together, so tags cannot tell them apart: {some(twins)}.")
+    by_letters = defaultdict(list)
+    for name in tags.classes:
+        by_letters[re.sub(r"[ _.,-]|s$", "", class_key(name))].append(name)
+    if alike := [" / ".join(names) for names in by_letters.values() if len(names) > 1]:
+        notes.append(f"Spelled nearly alike, but taken as different classes: {some(alike)}.")
     if everywhere := [tags.classes[label] for label in np.flatnonzero(tags.absent_counts == 0)]:
         notes.append(f"No image is known to lack {some(everywhere)}, so expect boxes on images without it too.")
     return notes

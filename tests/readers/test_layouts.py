@@ -240,6 +240,11 @@ def test_the_summary_tells_what_was_read_and_what_will_hurt(tmp_path, capsys):
         assert part in text
 
 
+def test_names_that_are_nearly_alike_are_pointed_out(tmp_path):
+    write(scenes.pictures(tmp_path) / "tags.csv", "image,tags\na.jpg,sea lion\nb.jpg,Sea_lions\nc.jpg,seal\n")
+    assert any(note.endswith("different classes: sea lion / Sea_lions.") for note in load(tmp_path).notes)
+
+
 def test_names_cannot_steer_the_terminal(tmp_path, capsys):
     write(scenes.pictures(tmp_path) / "tags.csv", "image,tags\na.jpg,\x1b[2Jcat\n")
     load(tmp_path, shown=True)
