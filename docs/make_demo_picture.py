@@ -8,6 +8,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import lcl_torch
@@ -38,7 +39,7 @@ def main(run: Path) -> None:
         for column, (file, boxes) in enumerate(images):
             picture = Image.open(file)
             scale = WIDTH / picture.width
-            scaled = [box._replace(xyxy=tuple(scale * edge for edge in box.xyxy)) for box in boxes]
+            scaled = [box._replace(xyxy=np.multiply(box.xyxy, scale).tolist()) for box in boxes]
             sheet.paste(
                 draw_boxes(picture.resize((WIDTH, HEIGHT)), scaled, classes), (GAP + column * (WIDTH + GAP), top)
             )

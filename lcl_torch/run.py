@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lcl_torch.data.dataset import Dataset, Listing
@@ -31,6 +31,9 @@ class Run:
     meter: Meter
     closing: ExitStack
     dashboard: WandbDashboard | None = None
+    out: Path = field(init=False)  # from `aim`
+    root: Path = field(init=False)
+    data: Dataset = field(init=False)  # from `begin`
 
     @classmethod
     @contextmanager
@@ -80,8 +83,8 @@ class Run:
             "ranks": engine.world_size,
             "stages": self.meter.stages,
         }
-        context = {"command": self.command, "config": job.config, "root": self.root, "data": self.data}
-        results = Results(**vars(findings) | context | {"metrics": costs | findings.metrics})
+        findings = replace(findings, metrics=costs | findings.metrics)
+        results = Results(**vars(findings), command=self.command, config=job.config, root=self.root, data=self.data)
         engine.gather(None)  # the saved state goes once the results are written, so no rank may still be reading it
         engine.decide(lambda: publish(results, job, self.out, model, engine.progress))
         if engine.leads:

@@ -84,7 +84,7 @@ def _labels(listing: Listing) -> dict[str | int, int]:
     """By name and by id. An id in a text file is text, and a name that reads the same comes first."""
     by_name: dict[str | int, int] = {class_key(name): label for label, name in enumerate(listing.tags.classes)}
     by_id = {number: by_name.get(class_key(name), -1) for number, name in (listing.class_ids or {}).items()}
-    return {form(number): label for number, label in by_id.items() for form in (int, str)} | by_name  # type: ignore[return-value]
+    return {form(number): label for number, label in by_id.items() for form in (int, str)} | by_name
 
 
 class _ImageFinder(dict[str | int, int]):

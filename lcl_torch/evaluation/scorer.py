@@ -49,9 +49,10 @@ class Scorer:
 
     def detection(self, boxes: Boxes, drawn: Boxes, thresholds: Sequence[float]) -> dict[str, Any]:
         """Of boxes with their long tail, and of those among them that reach their class's threshold."""
-        columns = (column.numpy() for column in (boxes.image, boxes.label, boxes.score))
+        image, label, score = (column.numpy() for column in (boxes.image, boxes.label, boxes.score))
         protocol = "each image's top box of the class, found if it is drawn"
-        recognition = {"recognition": recognition_metric(*columns, self.tags, np.float32(thresholds), protocol)}
+        least = np.array(thresholds, np.float32)  # compared in the scores' own type, as for drawing
+        recognition = {"recognition": recognition_metric(image, label, score, self.tags, least, protocol)}
         if self._truth is None:
             return recognition
         given = self._known(boxes), self._truth, self.tags.classes

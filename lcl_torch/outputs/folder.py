@@ -44,10 +44,11 @@ def refuse_taken(out: Path, overwrite: bool, trains: bool, exports: Sequence[str
         way_out = "lcl-export adds exports to them" if exports else "choose another out"
         raise UserError(f"{out} already holds finished results: {way_out}, or pass overwrite=true.")
     state, manifest = out / STATE, Manifest(out)
-    if state.exists() and not (state / STATE_MARK).exists() and any(state.iterdir()):
+    unfinished = (state / STATE_MARK).exists()
+    if state.exists() and not unfinished and any(state.iterdir()):
         raise UserError(f"{state} is not the saved state of a run: move it, or choose another out.")
-    for name in () if overwrite else (BOXES, IMAGES, SKIPPED, CONFIG, REPORT, MODEL, *exports):
-        if (out / name).exists() and name not in manifest.files and not manifest.within([name]):
+    for name in () if overwrite else (BOXES, IMAGES, SKIPPED, CONFIG, REPORT, MODEL, *exports, *manifest.files):
+        if (out / name).exists() and not (unfinished and (name in manifest.files or manifest.within([name]))):
             raise UserError(f"{out} already holds {name}: choose another out, or pass overwrite=true.")
     for own in _manifests(out):
         own.refuse_edited()

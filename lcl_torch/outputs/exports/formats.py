@@ -65,7 +65,7 @@ def csv(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> N
     rows, home = [], home.resolve()
     for image in annotated.images:
         path = Path(os.path.relpath(image.source.parent.resolve() / image.source.name, home)).as_posix()
-        cells = [(annotated.classes[box.label], *box.xyxy, box.score) for box in image.boxes]
+        cells: list[tuple[object, ...]] = [(annotated.classes[box.label], *box.xyxy, box.score) for box in image.boxes]
         rows += [(path, *own, image.width, image.height) for own in cells or [("",) * 6]]
     folder.mkdir(parents=True)
     header = ("image", "class", "xmin", "ymin", "xmax", "ymax", "score", "width", "height")

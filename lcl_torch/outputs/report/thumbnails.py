@@ -56,7 +56,7 @@ class Thumbnail:
 def around(box: Corners, size: tuple[int, int]) -> Corners:
     """A square window on a box, with enough around it to tell what it is."""
     left, top, right, bottom = box
-    side = max(1.25 * max(right - left, bottom - top), max(size) / 5)
+    side = max(1.25 * max(right - left, bottom - top), max(size) / 3)
     width, height = min(side, size[0]), min(side, size[1])
     x = float(np.clip((left + right - width) / 2, 0, size[0] - width))
     y = float(np.clip((top + bottom - height) / 2, 0, size[1] - height))

@@ -1,0 +1,130 @@
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lcl_torch.data.dataset import Dataset
+from lcl_torch.data.images import Images
+from lcl_torch.data.tags import Tags
+from lcl_torch.evaluation.scorer import Scorer
+from lcl_torch.localizers.base import Category
+from lcl_torch.outputs.report import page
+from lcl_torch.outputs.report.galleries import Galleries
+from lcl_torch.outputs.results import Results
+from tests.outputs_support import found, true
+
+MARKUP = """"><script>document.title='run'</script><img src=x> {{ 1 + 1 }} &amp;"""
+
+
+def results_of(folder, classes, per_class, boxes_per_image=1):
+    """Each image has one class, and is noise: the worst case for JPEG."""
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    Image.fromarray(noise).save(folder / "noise.jpg")
+    count = len(classes) * per_class
+    names = [f"{image} {classes[image % len(classes)]}.jpg" for image in range(count)]
+    images = Images(names, [str(folder / "noise.jpg")] * count, np.tile([320, 240], (count, 1)), [])
+    rows = [(image, image % len(classes), 100, 60, 220, 180) for image in range(count)] * boxes_per_image
+    truth, boxes = true(*rows), found(*((*row, (row[0] + 1) / count) for row in rows))
+    tags = Tags.from_pairs(classes, count, truth.image.numpy(), truth.label.numpy())
+    scorer, thresholds = Scorer(tags, truth, "voc"), [0.0] * len(classes)
+    costs = {"ranks": 1, "hardware": "CPU", "stages": {"data": {"seconds": 1, "peak_memory_mb": 1}}}
+    return Results(
+        *(boxes, boxes, thresholds, costs | {"detector": scorer.detection(boxes, boxes, thresholds)}, scorer),
+        suspect=frozenset({(0, 0)}),
+        wrong={(0, 0): 0.93},
+        categories=[Category(0, score, [(0, [10, 10, 24, 24])]) for score in (0.1, 0.9, 0.6)],
+        pictures={MARKUP: noise},
+        command="train",
+        config={"out": MARKUP},
+        root=folder,
+        data=Dataset(images, tags, truth, "voc", {MARKUP: MARKUP}),
+    )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture(scope="module")
+def opened(browser, tmp_path_factory):
+    folder, problems = tmp_path_factory.mktemp("report"), []
+    page.write_report(results_of(folder, ["zebra", MARKUP, "ant"], 4), folder / "report.html")
+    tab = browser.new_page(offline=True)
+    tab.on("console", lambda message: problems.append(message.text))
+    tab.on("pageerror", problems.append)
+    tab.on("request", lambda request: request.url.endswith("/report.html") or problems.append(request.url))
+    tab.goto((folder / "report.html").as_uri())
+    return tab, problems
+
+
+def test_the_page_needs_nothing_else_and_every_picture_shows(opened):
+    tab, problems = opened
+    widths = tab.evaluate(
+        "Promise.all([...document.images].map(i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))))"
+    )
+    assert len(widths) == 12 + 1 + 3 + 1 and min(widths) > 100  # galleries, a suspect, categories, a picture
+    assert problems == []
+
+
+def test_names_stay_text(opened):
+    tab, _ = opened
+    assert tab.title().startswith("Training") and tab.locator("script").count() == 1
+    assert tab.locator("h3").all_inner_texts() == ["zebra", MARKUP, "ant"]
+    assert tab.locator("table.text td").all_inner_texts() == [MARKUP, MARKUP]
+
+
+def test_a_box_lies_where_it_is_in_the_image(opened):
+    frame = opened[0].locator("#class-0 .frame").first
+    picture, box = frame.locator("img").bounding_box(), frame.locator("rect.found").bounding_box()
+    centre = [(box[at] + box[side] / 2 - picture[at]) / picture[side] for at, side in (("x", "width"), ("y", "height"))]
+    assert [*centre, box["width"] / picture["width"]] == pytest.approx([0.5, 0.5, 120 / 320], abs=0.05)
+
+
+def test_the_table_sorts_and_true_boxes_can_be_hidden(opened):
+    tab, _ = opened
+    tab.get_by_role("button", name="class").click()
+    assert tab.locator("table").first.locator("tbody td:first-child").all_inner_texts() == [MARKUP, "ant", "zebra"]
+    assert tab.locator("rect.true").first.is_visible()
+    tab.locator("#show-true").uncheck()
+    assert not tab.locator("rect.true").first.is_visible()
+
+
+def test_the_page_fits_a_phone(opened):
+    opened[0].set_viewport_size({"width": 380, "height": 700})
+    assert opened[0].evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_galleries_show_the_highest_middle_and_lowest_scores(tmp_path):
+    galleries = Galleries(results_of(tmp_path, ["a"], 10), width=2)
+    scores = {title: [round(shown.score, 1) for shown in row] for title, row in galleries.of_class(0).items()}
+    assert scores == {"Confident": [1.0, 0.9], "Typical": [0.6, 0.5], "Doubtful": [0.2, 0.1]}
+    assert [(c.weight, c.chosen) for c in galleries.categories(0, 9)] == [(0.9, True), (0.6, True), (0.1, False)]
+
+
+def test_pictures_shrink_to_keep_the_page_within_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "MOST_BYTES", 300_000)
+    page.write_report(results_of(tmp_path, list("abc"), 18), tmp_path / "report.html")
+    assert (tmp_path / "report.html").stat().st_size <= 300_000
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count('src="data:image/jpeg') == 54 + 5
+
+
+def test_the_text_leaves_room_for_pictures_whatever_the_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(page.Thumbnail, "data_uri", lambda *_: "")
+    results = results_of(tmp_path, [f"{label}" + "<" * 300 for label in range(1100)], 6, boxes_per_image=3)
+    skipped = {f"{number}" + "<" * 300: "<" * 300 for number in range(5000)}
+    page.write_report(replace(results, data=replace(results.data, skipped=skipped)), tmp_path / "report.html")
+    assert (tmp_path / "report.html").stat().st_size < page.MOST_BYTES / 2 < 15e6 / 2
+
+
+def test_a_run_has_a_report_with_its_scores(tiny_run):
+    text = (tiny_run / "report.html").read_text(encoding="utf-8")
+    assert re.findall("<h3>(.*)</h3>", text) == ["ball", "crate", "kite", "star"]
+    assert all(part in text for part in ("CorLoc", "Kinds of miss", "Precision and recall", "held-out images"))
