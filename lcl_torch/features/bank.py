@@ -1,6 +1,7 @@
 """The features of a set of images: read from the cache where they are, computed where they are not."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -10,16 +11,21 @@ import numpy as np
 
 from lcl_torch.data.images import Images
 from lcl_torch.features.backbone import Backbone
-from lcl_torch.features.cache import GB, check_room
+from lcl_torch.features.cache import check_room, in_units, store_folder
 from lcl_torch.features.tokens import TokenBatch, array_names
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.prefetch import prefetch
 from lcl_torch.runtime.progress import say
+from lcl_torch.runtime.ranks import require_shared
 from lcl_torch.runtime.records import Records, chunked
 from lcl_torch.runtime.seeds import key_of
 from lcl_torch.runtime.store import Arrays, ArrayStore
 
 CACHE_FORMAT = 1  # raise it when an extractor's arrays change for the same key
+WAYS_OUT = (
+    "pass cache=DIR on a larger disk, data.max_per_class=N to train on a sample, "
+    "or cache=none to compute them whenever they are needed"
+)
 
 
 class Extractor(Protocol):
@@ -50,16 +56,21 @@ class FeatureBank:
     def __init__(self, images: Images, backbone: Backbone, engine: Engine, cache: Path | None) -> None:
         self.images, self.backbone, self.engine, self.cache = images, backbone, engine, cache
         self.computed: dict[str, int] = {}  # by extractor: how many images `prepare` found missing
-        self._records: dict[str, Records] = {}
+        self._stores: dict[Path, ArrayStore] = {}
+
+    def select(self, images: np.ndarray) -> "FeatureBank":
+        """The bank of some of the images, numbered anew."""
+        part = copy(self)
+        part.images = self.images.select(images)
+        return part
 
     def _cached(self, extractor: Extractor) -> Records | None:
         if self.cache is None:
             return None
-        key = key_of(CACHE_FORMAT, extractor.cache_key)
-        if key not in self._records:
-            store = ArrayStore(self.cache / f"{extractor.title.replace(' ', '-')}-{key[:16]}")
-            self._records[key] = Records(store, self.images.digests.__getitem__)
-        return self._records[key]
+        folder = store_folder(self.cache, extractor.title, key_of(CACHE_FORMAT, extractor.cache_key))
+        if folder not in self._stores:
+            self._stores[folder] = ArrayStore(folder)
+        return Records(self._stores[folder], self.images.digests.__getitem__)
 
     def prepare(self, extractors: Iterable[Extractor]) -> None:
         """Put every image's arrays in the cache. All ranks must call this together."""
@@ -74,12 +85,10 @@ class FeatureBank:
         self.computed[extractor.title] = self.computed.get(extractor.title, 0) + len(missing)
         if not len(missing):
             return
-        needed, folder = extractor.stored_bytes(self.images.sizes[missing]), records.store.folder
-        way_out = "pass cache=DIR on a larger disk, or cache=none to compute them whenever they are needed"
-        engine.decide(lambda: check_room(folder.parent, needed, extractor.title, way_out))
-        say(
-            f"Caching {extractor.title} of {len(missing)} images: {needed / GB:.2f} GB in {self.cache}", engine.progress
-        )
+        needed, cache = extractor.stored_bytes(self.images.sizes[missing]), records.store.folder.parent
+        engine.decide(lambda: check_room(cache, needed, extractor.title, WAYS_OUT))
+        require_shared(cache, "cache", engine)
+        say(f"Caching {extractor.title} of {len(missing)} images: {in_units(needed)} in {cache}", engine.progress)
         records.fill(missing, partial(self._compute, extractor), extractor.chunk_size, engine, extractor.title)
 
     def _compute(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:

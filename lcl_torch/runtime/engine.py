@@ -1,6 +1,7 @@
 """The ranks of a run, and the few collectives that the stages share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from lcl_torch.errors import UserError
 from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype
+from lcl_torch.runtime.store import allow_many_shards
 
 T = TypeVar("T")
 
@@ -42,6 +44,9 @@ class Engine:
         enable_progress_bar: bool = False,
     ) -> "Engine":
         """Start the ranks. Each further rank reruns the command, so call this before any write."""
+        if num_nodes < 1:
+            raise UserError(f"trainer.num_nodes={num_nodes} is too small: the least is 1.")
+        allow_many_shards()
         kind = choose_accelerator(accelerator)
         chosen = _choose_devices(devices, kind)
         device = torch.device(kind, chosen[0]) if isinstance(chosen, list) else torch.device(kind)
@@ -53,7 +58,8 @@ class Engine:
             engine.rank, engine.world_size = dist.get_rank(), dist.get_world_size()
         if kind == "cuda":
             torch.cuda.set_device(device)
-        engine.hardware = Hardware(device, choose_dtype(precision, device))
+        dtypes = set(engine.gather(choose_dtype(precision, device)))  # unlike nodes settle on what all of them have
+        engine.hardware = Hardware(device, dtypes.pop() if len(dtypes) == 1 else torch.float32)
         engine.progress = enable_progress_bar and engine.leads
         return engine
 
@@ -70,7 +76,8 @@ class Engine:
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
-        dist.all_gather_object(values, value)
+        with _noticing_lost_ranks():
+            dist.all_gather_object(values, value)
         return values
 
     def together(self, work: Callable[[], T]) -> list[T]:
@@ -92,14 +99,32 @@ class Engine:
         results: list[Any] = self.together(lambda: work() if self.leads else None)
         return results[0]
 
+    def each(self, work: Callable[[], T]) -> T:
+        """Run `work` on every rank, which keeps its own result. A refusal on one is raised on all."""
+        own: list[T] = []
+        self.together(lambda: own.append(work()))
+        return own[0]
+
     def add_up(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
         """Sum each tensor over the ranks."""
         if self.world_size == 1:
             return sums
         sums = {name: value.contiguous() for name, value in sums.items()}
-        for request in [dist.all_reduce(value, async_op=True) for value in sums.values()]:
-            request.wait()
+        with _noticing_lost_ranks():
+            for request in [dist.all_reduce(value, async_op=True) for value in sums.values()]:
+                request.wait()
         return sums
+
+
+@contextmanager
+def _noticing_lost_ranks() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # gloo has no class of its own for a closed connection
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        raise UserError(
+            f"Another rank has stopped or cannot be reached ({cause}): give the same command again to go on from here."
+        ) from error
 
 
 def _choose_devices(devices: int | str | Sequence[int], accelerator: str) -> int | list[int]:

@@ -44,7 +44,8 @@ class Records:
 
     def fill(self, items: np.ndarray, compute: Compute, chunk_size: int, engine: Engine, title: str) -> None:
         """Compute and store `items`. Chunks are dealt out whole, so they do not depend on the ranks."""
-        chunks = engine.share(chunked(items, chunk_size))
+        # Ranks on unlike hardware choose unlike sizes, and would then not agree on whose an item is.
+        chunks = engine.share(chunked(items, min(engine.gather(chunk_size))))
 
         def work() -> None:
             with progress_bar(title, len(items), engine.progress) as bar:

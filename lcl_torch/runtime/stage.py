@@ -1,6 +1,9 @@
 """What a localizer or detector is given to run on: ranks, random numbers and saved state."""
 
+import glob
+import io
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +13,7 @@ import numpy as np
 import torch
 
 from lcl_torch.runtime.engine import Engine
-from lcl_torch.runtime.files import replacing
+from lcl_torch.runtime.files import remove_scratch, replacing
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.prefetch import prefetch
 from lcl_torch.runtime.progress import progress_bar
@@ -99,7 +102,7 @@ class Stage:
         learner.to(self.hardware.device)
         learner.engine = engine
         saved = None if self.state is None else self.path(f"{title}.pt")
-        if saved and engine.decide(saved.exists):
+        if saved and engine.decide(lambda: _is_sound(saved)):
             learner.restore(torch.load(saved, map_location=self.hardware.device, weights_only=True))
         first = learner.steps_done
         if first >= steps:
@@ -113,8 +116,11 @@ class Stage:
 
         def save() -> None:
             if saved and engine.leads:
+                content = io.BytesIO()  # torch's own writer would report a full disk as a RuntimeError
+                torch.save(learner.snapshot(), content)
+                remove_scratch(saved.parent, glob.escape(saved.name))
                 with replacing(saved) as scratch:
-                    torch.save(learner.snapshot(), scratch)
+                    scratch.write_bytes(content.getbuffer())
 
         last_save = time.monotonic()
 
@@ -134,3 +140,12 @@ class Stage:
         learner.after_step = None
         save()
         return learner
+
+
+def _is_sound(snapshot: Path) -> bool:
+    """A power cut can damage even a file that was moved into place, and `torch.load` checks no checksum."""
+    try:
+        with zipfile.ZipFile(snapshot) as archive:
+            return archive.testzip() is None
+    except (FileNotFoundError, zipfile.BadZipFile):
+        return False

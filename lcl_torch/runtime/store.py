@@ -7,17 +7,24 @@ A record is a 4-byte length, a JSON header of that length, and the arrays' bytes
 
 import json
 import mmap
+import re
+import sys
 import uuid
 import zlib
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+
+from lcl_torch.runtime.files import writing
 
 Arrays = dict[str, np.ndarray]
 
 ROW = np.dtype([("key", "S32"), ("start", "<i8"), ("size", "<i8"), ("crc", "<u4")])
 ALIGNMENT = 16
+MOST_OPEN_FILES = 2**16
+SHARD_NAME = re.compile(r"[0-9a-f]{32}\.(data|index)")
 
 
 class ArrayStore:
@@ -32,11 +39,10 @@ class ArrayStore:
         """Map what every writer has finished so far."""
         shards, tables = [], []
         for index in sorted(self.folder.glob("*.index")):
-            raw = index.read_bytes()
-            data = index.with_suffix(".data")
-            if len(raw) >= ROW.itemsize and data.exists() and data.stat().st_size:
-                with data.open("rb") as file:
-                    shards.append(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            # The cache may be cleared at any moment, and an empty file cannot be mapped.
+            with suppress(FileNotFoundError, ValueError), index.with_suffix(".data").open("rb") as file:
+                raw = index.read_bytes()
+                shards.append(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
                 tables.append(np.frombuffer(raw, ROW, len(raw) // ROW.itemsize))
         rows = np.concatenate([np.empty(0, ROW), *tables])
         order = np.argsort(rows["key"], kind="stable")
@@ -47,12 +53,12 @@ class ArrayStore:
     def append(self, keys: Sequence[str], records: Sequence[Arrays]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         rows = np.empty(len(keys), ROW)
-        with self._own.with_suffix(".data").open("ab") as file:
+        with writing(self.folder), self._own.with_suffix(".data").open("ab") as file:
             for row, (key, arrays) in enumerate(zip(keys, records, strict=True)):
                 blob = _pack(arrays)
                 rows[row] = (key, file.tell(), len(blob), zlib.crc32(blob))
                 file.write(blob)
-        with self._own.with_suffix(".index").open("ab") as file:
+        with writing(self.folder), self._own.with_suffix(".index").open("ab") as file:
             file.write(rows.tobytes())
 
     def __contains__(self, key: str) -> bool:
@@ -73,6 +79,15 @@ class ArrayStore:
                 self._checked[row] = True
                 return blob
         return None
+
+
+def allow_many_shards() -> None:
+    """Each mapped shard holds a file open, and a run on many ranks has more than Linux's usual 1,024."""
+    if sys.platform == "linux":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))
 
 
 def _pack(arrays: Arrays) -> bytes:

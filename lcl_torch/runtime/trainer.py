@@ -1,6 +1,8 @@
 """Lightning's Trainer, set up for learners that add up their own sums."""
 
 import logging
+import os
+import signal
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+
+from lcl_torch.errors import UserError
 
 if TYPE_CHECKING:
     from lcl_torch.runtime.engine import Engine
@@ -58,8 +62,21 @@ def _quiet() -> Iterator[None]:
             logger.setLevel(level)
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Lightning answers Ctrl-C by ignoring the next one and exiting. Give callers their `KeyboardInterrupt`."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as ending:
+        if not isinstance(ending.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise ending.__context__ from None
+
+
 def _trainer(engine: "Engine", several_ranks: bool) -> pl.Trainer:
-    return pl.Trainer(
+    trainer = pl.Trainer(
         accelerator=engine.hardware.device.type,
         devices=engine.devices,
         num_nodes=engine.num_nodes,
@@ -70,16 +87,40 @@ def _trainer(engine: "Engine", several_ranks: bool) -> pl.Trainer:
         barebones=True,
         use_distributed_sampler=False,
     )
+    # Lightning has no setting to leave signals alone. On SIGTERM it would exit with status 0, as if the run had
+    # finished, and to agree on that its ranks wait for their GPUs in every step.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+def _check_launch(cluster: ClusterEnvironment, devices: int, nodes: int) -> None:
+    """Refuse launches that would wait for ranks which never come, or use fewer devices than were asked for."""
+    asked = f"trainer.devices={devices} and trainer.num_nodes={nodes}"
+    if isinstance(cluster, LightningEnvironment):
+        if nodes > 1 and "MASTER_ADDR" not in os.environ:
+            raise UserError(f"trainer.num_nodes={nodes} needs a launcher: start the command with torchrun or srun.")
+        return
+    if isinstance(cluster, SLURMEnvironment) and not {"SLURM_STEP_ID", "SLURM_STEPID"} & os.environ.keys():
+        raise UserError(f"{asked} need a SLURM task for each device: put srun before the command.")
+    if cluster.world_size() != devices * nodes:
+        raise UserError(f"{asked} need a process for each device, but the launcher started {cluster.world_size()}.")
+    try:
+        cluster.validate_settings(devices, nodes)
+    except ValueError as error:
+        raise UserError(f"{asked} do not fit the launcher's settings: {error}") from error
 
 
 def start_ranks(engine: "Engine") -> torch.device:
     """Launch the other ranks, or join those of torchrun or SLURM. Returns this rank's device."""
-    with _quiet():
+    with _quiet(), _interruptible():
         trainer = _trainer(engine, several_ranks=True)
+        assert isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment
+        _check_launch(trainer.strategy.cluster_environment, trainer.num_devices, engine.num_nodes)
         trainer.predict(_Idle(), dataloaders=iter([0]), return_predictions=False)
     return trainer.strategy.root_device
 
 
 def run_steps(engine: "Engine", module: pl.LightningModule, batches: Iterable[Any]) -> None:
-    with _quiet():
+    with _quiet(), _interruptible():
         _trainer(engine, engine.world_size > 1).fit(module, train_dataloaders=batches)
