@@ -53,7 +53,7 @@ def plant(clean: Listing, voc: Listing, share: float, rng: np.random.Generator) 
     return replace(
         clean,
         names=[voc.names[row] for row in used],
-        tags=Tags.from_pairs(clean.tags.classes, len(used), used.searchsorted(image), labels),
+        tags=Tags.from_pairs(clean.tags.classes, len(used), np.unique(image, return_inverse=True)[1], labels),
         truth=truth.renumbered(images=used.searchsorted(np.arange(len(rows)))),
     )
 

@@ -1,0 +1,44 @@
+"""What becomes of a suspect tag in a whole run."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import lcl_torch
+from lcl_torch.audit import TagAudit
+from lcl_torch.data.tags import UNKNOWN
+from lcl_torch.detectors.head.training import HeadTrainer
+from tests.conftest import TINY
+
+
+def test_a_suspect_tag_keeps_its_box_is_marked_and_is_unknown_to_the_detector(demo, tmp_path, monkeypatch):
+    review, train, seen = TagAudit.review, HeadTrainer.train, {}
+
+    def doubt_some(self, features, tags, stage):
+        doubted = np.arange(len(tags.pairs)) % 9 == 0
+        seen["pairs"] = tags.pairs[doubted]
+        seen["names"] = {(features.images.names[image], tags.classes[label]) for image, label in seen["pairs"]}
+        return replace(review(self, features, tags, stage), wrong=np.where(doubted, 0.75, 0), suspect=seen["pairs"])
+
+    def watch(self, features, tags, *rest):
+        seen["states"] = tags.states(np.arange(len(tags)))
+        return train(self, features, tags, *rest)
+
+    monkeypatch.setattr(TagAudit, "review", doubt_some)
+    monkeypatch.setattr(HeadTrainer, "train", watch)
+    run = lcl_torch.train(demo, out=tmp_path / "run", **TINY)
+
+    np.testing.assert_array_equal(np.argwhere(seen["states"] == UNKNOWN), seen["pairs"])
+    coco = json.loads((run / "boxes.json").read_text())
+    files = {image["id"]: image["file_name"] for image in coco["images"]}
+    classes = {category["id"]: category["name"] for category in coco["categories"]}
+    marked = [box for box in coco["annotations"] if box["suspect"]]
+    assert {(files[box["image_id"]], classes[box["category_id"]]) for box in marked} == seen["names"]
+    with (run / "images.csv").open(encoding="utf-8-sig") as table:
+        rows = [row for row in csv.DictReader(table) if row["suspect"] == "1"]
+    assert {(row["image"], row["class"]) for row in rows} == seen["names"]
+    assert [float(each["wrong_probability"]) for each in marked + rows] == pytest.approx([0.75] * len(marked + rows))
+    assert json.loads((run / "metrics.json").read_text())["audit"]["suspect"] == len(seen["pairs"])
