@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ VERSION = 1  # raise it when the pictures change
 WIDTH, HEIGHT = 320, 240
 CLASSES = ("ball", "crate", "kite", "star")
 EMPTY_EVERY = 10  # one image in this many shows no class
+
+Scene = tuple[Image.Image, list[tuple[str, list[int]]]]  # a picture, and each object's class and box
 
 
 @dataclass(frozen=True)
@@ -48,29 +51,34 @@ class DemoSource:
 
 def write_demo(folder: Path, counts: dict[str, int]) -> None:
     """Draw this many images for each split."""
-    for part in ("JPEGImages", "Annotations", "ImageSets/Main"):
-        (folder / part).mkdir(parents=True)
     for split, count in counts.items():
-        stems = [f"{split}_{number:04}" for number in range(count)]
-        (folder / "ImageSets/Main" / f"{split}.txt").write_text("\n".join(stems))
-        for number, stem in enumerate(stems):
-            empty = number % EMPTY_EVERY == EMPTY_EVERY - 1
-            picture, objects = draw_scene(numpy_rng("demo", stem), None if empty else CLASSES[number % len(CLASSES)])
-            picture.save(folder / "JPEGImages" / f"{stem}.jpg", quality=92)
-            nodes = "".join(
-                f"<object><name>{name}</name><bndbox><xmin>{left + 1}</xmin><ymin>{top + 1}</ymin>"
-                f"<xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>"
-                for name, (left, top, right, bottom) in objects
-            )
-            (folder / "Annotations" / f"{stem}.xml").write_text(f"<annotation>{nodes}</annotation>")
+        firsts = (None if n % EMPTY_EVERY == EMPTY_EVERY - 1 else CLASSES[n % len(CLASSES)] for n in range(count))
+        scenes = (draw_scene(numpy_rng("demo", f"{split}_{n:04}"), first) for n, first in enumerate(firsts))
+        write_split(folder, split, scenes)
 
 
-def draw_scene(rng: np.random.Generator, first: str | None) -> tuple[Image.Image, list[tuple[str, list[int]]]]:
+def write_split(folder: Path, split: str, scenes: Iterable[Scene]) -> None:
+    for part in ("JPEGImages", "Annotations", "ImageSets/Main"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    stems = []
+    for number, (picture, objects) in enumerate(scenes):
+        stems.append(f"{split}_{number:04}")
+        picture.save(folder / "JPEGImages" / f"{stems[-1]}.jpg", quality=92)
+        nodes = "".join(
+            f"<object><name>{name}</name><bndbox><xmin>{left + 1}</xmin><ymin>{top + 1}</ymin>"
+            f"<xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>"
+            for name, (left, top, right, bottom) in objects
+        )
+        (folder / "Annotations" / f"{stems[-1]}.xml").write_text(f"<annotation>{nodes}</annotation>")
+    (folder / "ImageSets/Main" / f"{split}.txt").write_text("\n".join(stems))
+
+
+def draw_scene(rng: np.random.Generator, first: str | None) -> Scene:
     """Clutter with up to three objects, the first of the given class, and their boxes."""
-    picture, objects = _clutter(rng), list[tuple[str, list[int]]]()
+    picture, objects = draw_clutter(rng), list[tuple[str, list[int]]]()
     names = [first, *map(str, rng.choice(CLASSES, rng.choice(3, p=[0.55, 0.3, 0.15])))] if first else []
     for name in names:
-        sprite = _sprite(name, int(rng.uniform(80, 150 if len(names) == 1 else 110)), rng)
+        sprite = draw_sprite(name, int(rng.uniform(80, 150 if len(names) == 1 else 110)), rng)
         for _ in range(20):
             left, top = int(rng.integers(WIDTH - sprite.width)), int(rng.integers(HEIGHT - sprite.height))
             box = [left, top, left + sprite.width, top + sprite.height]
@@ -81,7 +89,7 @@ def draw_scene(rng: np.random.Generator, first: str | None) -> tuple[Image.Image
     return picture, objects
 
 
-def _clutter(rng: np.random.Generator) -> Image.Image:
+def draw_clutter(rng: np.random.Generator) -> Image.Image:
     tones = rng.integers(90, 170, (3, 4, 1)) + rng.integers(-25, 25, (3, 4, 3))
     picture = Image.fromarray(tones.astype(np.uint8)).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(picture, "RGBA")
@@ -96,7 +104,7 @@ def _clutter(rng: np.random.Generator) -> Image.Image:
     return picture.filter(ImageFilter.GaussianBlur(0.8))
 
 
-def _sprite(name: str, side: int, rng: np.random.Generator) -> Image.Image:
+def draw_sprite(name: str, side: int, rng: np.random.Generator) -> Image.Image:
     """An object with a shape and a texture of its own, turned a little and cropped to what is opaque."""
     y, x = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
     radius, angle, beat = np.hypot(x, y), np.arctan2(y, x), rng.uniform(11, 15)
