@@ -13,8 +13,10 @@ model:
   sweeps: 200  # of Gibbs sampling
   chains: 1  # the one with the highest log joint is kept
   blocks: 8  # in a sweep; a block's words are drawn at once
-  spread: 1.5  # an ellipse's radius, in standard deviations
+  spread: 2.0  # an ellipse's radius, in standard deviations
+  least_share: 0.3  # an ellipse counts if it has this share of the words of the image's heaviest
+  gap: 0.25  # ellipses farther apart than this share of the image are separate objects; 1 allows only one
 images_per_class: 21  # each class is learned from a sample of at most this many; all images get boxes
-threshold: 0.3  # an ellipse counts if its part has this share of the words of the image's heaviest
+threshold: 0.3  # an object is kept if it has this share of the words of the image's heaviest
 halo: 0.0  # cells of a 64 × 64 map taken off each side of a box
 noisy_matches: 5  # doubt a tag with at most this many words in its class's parts, and train again without it

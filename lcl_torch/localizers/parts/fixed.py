@@ -7,24 +7,29 @@ import torch
 from torch import Tensor
 
 from lcl_torch.data.tags import Tags
-from lcl_torch.errors import require_at_least
+from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.learners.gibbs import GibbsSampler
 from lcl_torch.localizers.parts.base import Sampling, Sightings
 from lcl_torch.localizers.parts.words import Corpus, WordBatch
 from lcl_torch.ops.gibbs import Counts, Mixture, Tokens, conditional
 from lcl_torch.ops.positions import ellipses, monomials
 
-MAP_SIDE = 64  # cells of the map on which ellipses are joined into objects
+MAP_SIDE = 64  # cells of the map on which the objects' windows are painted
 PRIOR_WORDS = 3.0  # how many of an image's words a part's own Gaussian is worth
 
 
 @dataclass(frozen=True)
 class FixedParts(Sampling):
     spread: float
+    least_share: float
+    gap: float
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(0.1, "localizer.model", self, "spread")
+        require_at_least(0, "localizer.model", self, "gap")
+        if not 0 <= self.least_share <= 1:
+            raise UserError("localizer.model.least_share must lie between 0 and 1.")
 
     def fit(self, corpus: Corpus, tags: Tags, pairs: np.ndarray, title: str) -> "LearnedFixedParts":
         """An image with several tags lends its words to each class that it was sampled for."""
@@ -67,7 +72,10 @@ class LearnedFixedParts:
         anywhere = torch.diag(seen.new_tensor([1, 1 / 12, 1 / 12])).flatten()
         usual = self.counts.moments[0, 0, parts] + anywhere
         moments = seen + usual / usual[..., :1] * (PRIOR_WORDS * shares / shares.mean(dim=2, keepdim=True))[..., None]
-        maps = paint_ellipses(moments.flatten(0, 1), self.settings.spread).unflatten(0, labels.shape)
+        windows = join_ellipses(
+            moments.flatten(0, 1), self.settings.spread, self.settings.least_share, self.settings.gap
+        )
+        maps = paint_windows(*windows).unflatten(0, labels.shape)
         return Sightings(list(maps.cpu()), moments.cpu(), parts.cpu(), seen[..., 0].sum(dim=2).cpu())
 
 
@@ -87,13 +95,26 @@ def leading_parts(mixing: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return shares.gather(-1, parts), parts
 
 
-def paint_ellipses(moments: Tensor, spread: float) -> Tensor:
-    """[M, E, 9] to maps [M, side, side]: inside an ellipse, its part's weight relative to the heaviest."""
-    mean, covariance = (value.float() for value in ellipses(moments))
-    axis = (torch.arange(MAP_SIDE, device=moments.device) + 0.5) / MAP_SIDE - 0.5
-    x, y = axis - mean[..., 0, None, None], axis[:, None] - mean[..., 1, None, None]
-    xx, xy, _, yy = covariance.flatten(-2)[..., None, None].unbind(2)
-    xx, yy = (variance + (MAP_SIDE * spread) ** -2 for variance in (xx, yy))  # so that it covers a cell at least
-    inside = yy * x**2 - 2 * xy * x * y + xx * y**2 <= spread**2 * (xx * yy - xy**2)
-    weight = (moments[..., 0] / moments[..., 0].amax(dim=1, keepdim=True)).float()
-    return (inside * weight[..., None, None]).amax(dim=1)
+def join_ellipses(moments: Tensor, spread: float, least_share: float, gap: float) -> tuple[Tensor, Tensor]:
+    """Parts [M, E, 9] to the window [M, E, 4], in 0..1, of the object that each belongs to, and its weight [M, E].
+
+    A window reaches the farthest points of its ellipses. Parts are one object if no more than `gap` lies between.
+    """
+    mean, covariance = ellipses(moments)
+    radius = (spread * covariance.diagonal(dim1=-2, dim2=-1).sqrt()).clamp_min(1 / MAP_SIDE)
+    start, end, words = mean + 0.5 - radius, mean + 0.5 + radius, moments[..., 0]
+    stands_out = words >= least_share * words.amax(dim=1, keepdim=True)
+    apart = (start[:, :, None] - end[:, None]).amax(dim=3) > gap
+    joined = (~(apart | apart.mT) & stands_out[:, None] & stands_out[:, :, None]).double()
+    for _ in range(moments.shape[1].bit_length()):  # neighbours of neighbours
+        joined = (joined @ joined).clamp_max(1)
+    corners = torch.cat([-start, end], dim=2)[:, None].where(joined[..., None] > 0, -1).amax(dim=2)
+    weight = (joined @ words[..., None])[..., 0]
+    return torch.cat([-corners[..., :2], corners[..., 2:]], dim=2), weight / words.sum(dim=1, keepdim=True)
+
+
+def paint_windows(windows: Tensor, weight: Tensor) -> Tensor:
+    """Windows [M, E, 4] in 0..1 to maps [M, side, side] that hold the weight [M, E] of the heaviest at each cell."""
+    centres = (torch.arange(MAP_SIDE, device=windows.device) + 0.5) / MAP_SIDE
+    across, down = ((windows[..., :2, None] <= centres) & (centres <= windows[..., 2:, None])).unbind(2)
+    return ((down * weight.float()[..., None])[..., None] * across[:, :, None]).amax(dim=1)

@@ -21,7 +21,7 @@ from lcl_torch.localizers.parts.words import Corpus, WordBatch
 from lcl_torch.ops.gibbs import Mixture, Tokens, count, sweep
 from lcl_torch.ops.positions import monomials
 
-FIRST_ATTENTION = 1.25  # words that get this much attention, where the mean is 1, start in an object's parts
+FIRST_ATTENTION = 1.0  # words that get this much attention, where the mean is 1, start in an object's parts
 BORDER_SLOPE, BORDER_PRIOR = 5.0, 5.0  # of the cut on a word's rate at the border; tokens that pull it to the usual
 FALLBACK = 0.001  # weight of salience in a map: it places the box of a tag whose parts were left empty
 
