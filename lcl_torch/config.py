@@ -130,6 +130,12 @@ def _existing(name: str, value: object) -> Path | None:
     return path
 
 
+def _refuse_empty(path: Path | None) -> None:
+    """A folder without a single file. Whether its files are images is for the readers to say."""
+    if path and path.is_dir() and all(entry.is_dir() and not entry.is_symlink() for entry in path.rglob("*")):
+        raise UserError(f"{path} holds no images.")
+
+
 def _exports(settings: Settings) -> Exports:
     _check("overwrite", settings["overwrite"], bool)
     _check("min_score", settings["min_score"], float | None)
@@ -148,7 +154,7 @@ def _shared(settings: Settings, trains: bool) -> Settings:
         raise UserError(f"There is no setting called trainer.{name}: --help lists them all.")
     if not 0 <= (job.min_score or 0) <= 1 and not settings.get("detections"):  # another tool may score otherwise
         raise UserError(f"min_score={job.min_score} is not valid: scores lie between 0 and 1.")
-    _existing("data.path", settings.get("data", {}).get("path"))
+    _refuse_empty(_existing("data.path", settings.get("data", {}).get("path")))
     if job.out:
         refuse_taken(job.out, job.overwrite, trains, job.exports.folders)
     return vars(job)
@@ -184,8 +190,9 @@ def predict_job(config: DictConfig) -> PredictJob:
     run, images = _required(settings, "run"), _required(settings, "images", "PATH")
     _required(settings, "out")
     _existing("run", run)
+    _refuse_empty(images)
     if not images.exists():
-        find_images(str(settings["images"]))
+        find_images(str(settings["images"]))  # refuses it, unless it is a pattern that matches
     return PredictJob(
         **_shared(settings, trains=False), run=run, weights=_weights(settings), images=str(settings["images"])
     )

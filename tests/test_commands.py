@@ -33,6 +33,8 @@ def run(tiny_run, tmp_path):
 # Those that need no look at the data come first: they must not wait for torch.
 QUICK_REFUSALS = {
     "train data.path=nowhere out=new": "nowhere does not exist",
+    "train data.path=empty out=new": "no images",
+    "predict run=run images=empty out=new": "holds no images",
     "train data.path=photos": "pass out=DIR",
     "train data.path=photos out=new colour=red": "no setting called colour",
     "train data.path=photos out=new localizer.k=3": "no setting called localizer.k",
@@ -59,7 +61,6 @@ QUICK_REFUSALS = {
 }
 REFUSALS = QUICK_REFUSALS | {
     "train out=new": "pass data.path=PATH",
-    "train data.path=empty out=new": "no images",
     "train data.path=photos out=photos/results": "among the images",
     "train data.path=photos out=new cache=photos/a/cache": "among the images",
     "train data.path=photos out=new localizer.K=many": "takes a whole number",
@@ -67,7 +68,7 @@ REFUSALS = QUICK_REFUSALS | {
     "train data.path=photos out=new backbone.weights=empty": "are not at",
     "evaluate run=run data.path=photos": "None of the data's classes",
     "predict run=photos images=photos out=new": "not a finished run",
-    "predict run=run images=empty out=new": "holds no images",
+    "train data.path=run/model out=new": "no class folders",
     "predict run=run images=photos out=photos/a": "among the images",
 }
 
@@ -105,7 +106,8 @@ print(json.dumps([list(sys.modules), uses]))
 
 
 def test_help_quick_refusals_and_exports_do_not_load_torch(photos, run, tmp_path):
-    lines = [*list(QUICK_REFUSALS)[::2], "train --help", "export run=run export=yolo"]
+    (tmp_path / "empty").mkdir()
+    lines = [*QUICK_REFUSALS, "train --help", "export run=run export=yolo"]
     assert not {"torch", "scipy", "wandb"} & modules_after(lines, tmp_path)[0]
     assert (run / "export/yolo/data.yaml").exists()
 
