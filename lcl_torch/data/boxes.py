@@ -3,14 +3,16 @@
 A box is float `xyxy` in pixels of the upright image, zero-based, right and bottom edges exclusive.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+
+RECORDS_AT_ONCE = 1024  # a record's few small arrays take ten times the memory of their boxes
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class _BoxTable:
         label = self.label if labels is None else torch.from_numpy(labels)[self.label]
         return replace(self, image=image, label=label)[(image >= 0) & (label >= 0)]
 
+    def within(self, images: np.ndarray) -> Self:
+        """The rows of these sorted images, which are numbered anew."""
+        rows = self[torch.from_numpy(np.isin(self.image.numpy(), images))]
+        return replace(rows, image=torch.from_numpy(images.searchsorted(rows.image.numpy())))
+
 
 @dataclass(frozen=True)
 class Boxes(_BoxTable):
@@ -41,13 +48,17 @@ class Boxes(_BoxTable):
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, np.ndarray]]) -> "Boxes":
         """Join one record per image, in image order, each with `label`, `xyxy` and `score`."""
-        labels, boxes, scores = [np.empty(0, np.int64)], [np.empty((0, 4), np.float32)], [np.empty(0, np.float32)]
-        for record in records:
-            labels.append(record["label"])
-            boxes.append(record["xyxy"])
-            scores.append(record["score"])
-        image = np.repeat(np.arange(len(labels) - 1), [len(label) for label in labels[1:]])
-        return cls(torch.from_numpy(image), *(torch.from_numpy(np.concatenate(c)) for c in (labels, boxes, scores)))
+        parts, numbered = [], enumerate(records)
+        while block := list(islice(numbered, RECORDS_AT_ONCE)):
+            image = np.repeat([image for image, _ in block], [len(record["label"]) for _, record in block])
+            columns = (np.concatenate([record[name] for _, record in block]) for name in ("label", "xyxy", "score"))
+            parts.append(cls(*map(torch.from_numpy, (image, *columns))))
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        none = cls(*torch.empty(2, 0, dtype=torch.int64), torch.empty(0, 4), torch.empty(0))
+        return cls(*(torch.cat([getattr(part, column.name) for part in (none, *parts)]) for column in fields(cls)))
 
     def by_image(self, count: int) -> Iterator["Boxes"]:
         """The boxes of each of `count` images in turn, the highest score first."""

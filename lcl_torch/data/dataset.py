@@ -71,13 +71,13 @@ class Dataset:
         return replace(self, tags=tags, truth=None if self.truth is None else self.truth.renumbered(labels=labels))
 
 
-def open_dataset(listing: Listing, engine: Engine) -> Dataset:
+def open_dataset(listing: Listing, engine: Engine, cache: Path | None = None) -> Dataset:
     """Drop unreadable images, and order the rest by content so that no result depends on file names or layout.
 
     Where there are classes, copies of an image with different tags become one, and a summary is printed.
     """
     sources = [str(listing.root / name) for name in listing.names]
-    images, rows, unreadable = survey(listing.names, sources, engine)
+    images, rows, unreadable = survey(listing.names, sources, engine, cache)
     if not len(images):
         name, reason = next(iter(unreadable.items()))
         hint = "; if they lie elsewhere, pass data.root=FOLDER" if reason == MISSING and listing.tags.classes else ""

@@ -11,35 +11,37 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from lcl_torch.data.images import DECODE_ERRORS, UNREAD_SUFFIXES, Images, Source, open_image, suffix_of, upright_size
 from lcl_torch.data.limits import MAX_PIXELS
+from lcl_torch.data.survey_memory import Finding, SurveyMemory
 from lcl_torch.runtime.engine import Engine
-from lcl_torch.runtime.hardware import cores
-from lcl_torch.runtime.prefetch import prefetch
 from lcl_torch.runtime.progress import progress_bar
 
 Skipped = dict[str, str]  # an image's name, and why it was left out
+FINDING = np.dtype([("digest", "S32"), ("size", np.int64, 2)])
 MISSING = "the file does not exist"
 TOO_LARGE = f"more than the limit of {MAX_PIXELS:,} pixels"
 
 
-def survey(names: Sequence[str], sources: Sequence[Source], engine: Engine) -> tuple[Images, np.ndarray, Skipped]:
+def survey(
+    names: Sequence[str], sources: Sequence[Source], engine: Engine, cache: Path | None = None
+) -> tuple[Images, np.ndarray, Skipped]:
     """The readable images, their positions in `names`, and the others."""
-    mine = []
+    share, memory = engine.share(range(len(names))), SurveyMemory(cache, len(names))
+    mine, refused = np.zeros(len(share), FINDING), {}
     with _whole_images_only(), progress_bar("reading images", len(names), engine.progress) as bar:
-        for finding in prefetch(_inspect, engine.share(sources), min(8, cores())):
-            mine.append(finding)
+        for at, finding in enumerate(memory.findings(_inspect, engine.share(sources))):
+            if isinstance(finding, str):
+                refused[share[at]] = finding
+            else:
+                mine[at] = finding
             bar.update(min(engine.world_size, len(names) - bar.n))
-    shares = engine.gather(mine)
-    rows, digests, sizes, skipped = [], [], [], {}
-    for row, name in enumerate(names):
-        finding = shares[row % engine.world_size][row // engine.world_size]
-        if isinstance(finding, str):
-            skipped[name] = finding
-        else:
-            rows.append(row)
-            digests.append(finding[0])
-            sizes.append(finding[1])
+    findings, reasons = np.empty(len(names), FINDING), dict[int, str]()
+    for rank, (own, own_reasons) in enumerate(engine.gather((mine, refused))):
+        findings[rank :: engine.world_size] = own
+        reasons |= own_reasons
+    rows = np.delete(np.arange(len(names)), list(reasons))
     kept = [names[row] for row in rows], [sources[row] for row in rows]
-    return Images(*kept, np.array(sizes, np.int64).reshape(-1, 2), digests), np.array(rows, np.int64), skipped
+    images = Images(*kept, findings["size"][rows], [digest.decode() for digest in findings["digest"][rows]])
+    return images, rows, {names[row]: reasons[row] for row in sorted(reasons)}
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def _whole_images_only() -> Iterator[None]:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
-def _inspect(source: Source) -> tuple[str, tuple[int, int]] | str:
+def _inspect(source: Source) -> Finding:
     """The content's digest and the upright size, or why the image cannot be used."""
     try:
         if isinstance(source, Image.Image):
