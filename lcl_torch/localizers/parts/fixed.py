@@ -32,6 +32,11 @@ class FixedParts(Sampling):
             raise UserError("localizer.model.least_share must lie between 0 and 1.")
 
     def fit(self, corpus: Corpus, tags: Tags, pairs: np.ndarray, title: str) -> "LearnedFixedParts":
+        sampler = self.sampler(corpus, tags, pairs, title).fit(self.sweeps, corpus.stage, title)
+        # Chains number their parts differently, so they cannot be averaged.
+        return LearnedFixedParts(self, sampler.mixture, sampler.counts.chain(int(sampler.log_joint.argmax())))
+
+    def sampler(self, corpus: Corpus, tags: Tags, pairs: np.ndarray, title: str) -> GibbsSampler:
         """An image with several tags lends its words to each class that it was sampled for."""
         stage, classes = corpus.stage, len(tags.classes)
         batch, parts = corpus.batch(pairs[:, 0], tags), self.parts_per_class * classes
@@ -42,10 +47,7 @@ class FixedParts(Sampling):
         alpha = tokens.weight.new_full((1, classes, parts), self.alpha / parts)
         mixture = Mixture(alpha, tokens.word[:, :0], corpus.words, parts, self.beta, self.positions)
         slots = stage.rng(title, "start").integers(parts, size=(self.chains, *tokens.word.shape))
-        sampler = GibbsSampler(mixture, tokens, stage.hardware.put(torch.from_numpy(slots)), self.blocks)
-        # Chains number their parts differently, so they cannot be averaged.
-        best = int(sampler.fit(self.sweeps, stage, title).log_joint.argmax())
-        return LearnedFixedParts(self, mixture, sampler.counts.chain(best))
+        return GibbsSampler(mixture, tokens, stage.hardware.put(torch.from_numpy(slots)), self.blocks)
 
 
 @dataclass(frozen=True)

@@ -46,14 +46,21 @@ class PartsLocalizer:
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return [self.words.extractor(backbone)]
 
-    def localize(self, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
+    def read(self, features: FeatureBank, tags: Tags, stage: Stage) -> tuple[Corpus, np.ndarray]:
+        """Every image's visual words, and the (image, class) pairs to train on."""
         most = max(1, min(self.images_per_class, MOST_PAIRS // len(tags.classes)))
         sample = sample_per_class(tags, most, stage.rng("sample"))
         pairs = np.stack([np.concatenate(sample), np.repeat(np.arange(len(sample)), list(map(len, sample)))], axis=1)
-        order, sampled = self.words.extractor(features.backbone).order(features.images), np.unique(pairs[:, 0])
-
         describe = self.words.describer(features, stage)
-        corpus = quantize(describe, order, fit_codebook(describe, sampled, self.words.count, stage), stage)
+        codebook = fit_codebook(describe, np.unique(pairs[:, 0]), self.words.count, stage)
+        return quantize(describe, self._order(features), codebook, stage), pairs
+
+    def _order(self, features: FeatureBank) -> np.ndarray:
+        return self.words.extractor(features.backbone).order(features.images)
+
+    def localize(self, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
+        corpus, pairs = self.read(features, tags, stage)
+        order, sampled = self._order(features), np.unique(pairs[:, 0])
         learned: LearnedParts = self.model.fit(corpus, tags, pairs, "Gibbs sweeps")
         if self.noisy_matches is not None:
             first = self._find("noisy images", learned, corpus, features, tags, order[np.isin(order, sampled)])
