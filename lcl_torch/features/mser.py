@@ -45,9 +45,9 @@ class MserSift:
         # A region is fitted with an ellipse, which takes five points.
         detector = cv2.MSER.create(min_area=max(5, round(SMALLEST * area)), max_area=round(LARGEST * area))
         # Upright descriptors: left and right must stay apart.
-        points = [cv2.KeyPoint(*p.pt, p.size * CONTEXT / SIFT_SPAN, 0) for p in detector.detect(grey)]
-        points, sift = cv2.SIFT.create().compute(grey, points) if points else ([], np.empty((0, SIFT_LENGTH)))
-        centres = np.array([point.pt for point in points], np.float32).reshape(-1, 2)
+        points = [cv2.KeyPoint(p.pt[0], p.pt[1], p.size * CONTEXT / SIFT_SPAN, 0) for p in detector.detect(grey)]
+        kept, sift = cv2.SIFT.create().compute(grey, points) if points else ([], np.empty((0, SIFT_LENGTH)))
+        centres = np.array([point.pt for point in kept], np.float32).reshape(-1, 2)
         return {"sift": np.asarray(sift, np.uint8), "position": (centres + 0.5) / self.side - 0.5}
 
     def compute(self, inputs: Sequence[Arrays]) -> list[Arrays]:

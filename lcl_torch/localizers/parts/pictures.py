@@ -83,7 +83,7 @@ def _parts_on_images(
         noisy = doubted[doubted[:, 1] == label, 0]
         clean = np.setdiff1d(tags.images_of[label], noisy)[: COLUMNS - min(len(noisy), DOUBTED_COLUMNS)]
         for column, image in enumerate([*clean, *noisy][:COLUMNS]):
-            sheet[row, :, column] = images.open(image, 2 * THUMBNAIL).resize((THUMBNAIL, THUMBNAIL))
+            sheet[row, :, column] = np.asarray(images.open(image, 2 * THUMBNAIL).resize((THUMBNAIL, THUMBNAIL)))
             record = found[image]
             tag = np.searchsorted(np.unique(record["label"]), label)
             _draw_ellipses(axes, record["moments"][tag], record["parts"][tag], (column, row), column >= len(clean))
