@@ -1,7 +1,10 @@
 # PyTorch's Linux wheels bring their own CUDA libraries; `docker run --gpus all` adds the host's driver.
-FROM python:3.12-slim-bookworm
+FROM python:3.11-slim-bookworm
 
+# PyTorch would compile some GPU kernels on first use, and this image has no compiler.
+# HOME and USER serve a `docker run --user` whose number the image does not know.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    TORCH_DISABLE_NATIVE_JIT=1 \
     LCL_CACHE=/cache/features \
     HF_HOME=/cache/huggingface \
     MPLCONFIGDIR=/tmp/matplotlib \

@@ -10,6 +10,9 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+data:
+  max_per_class: null  # learn from this many images of each class, and only box the rest; null learns from all
+
 hydra:
   help:
     header: |

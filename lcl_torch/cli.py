@@ -1,7 +1,9 @@
 """The commands. They load torch only once the settings are known to be good."""
 
+import errno
 import os
 import re
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -45,6 +47,10 @@ def export() -> None:
     _main("export")
 
 
+def cache() -> None:
+    _main("cache")
+
+
 def as_typed(argument: str, sweeping: bool) -> str:
     """Quote a path or a list of names for Hydra, whose grammar rejects spaces, brackets, `=` and more."""
     key, _, value = argument.partition("=")
@@ -75,7 +81,7 @@ def _main(command: str) -> None:
     def run(settings: DictConfig) -> None:
         with _one_sentence_errors():  # in here too, before Hydra adds lines of its own
             launch = HydraConfig.get()
-            if launch.mode == RunMode.MULTIRUN and settings.out is not None:
+            if launch.mode == RunMode.MULTIRUN and settings.get("out") is not None:
                 out = Path(str(settings.out)).expanduser() / str(launch.job.num)
                 settings.out = out.as_posix().replace("${", r"\${")
                 done = not settings.overwrite and _finished_with(out, config.resolve(settings))
@@ -89,6 +95,7 @@ def _main(command: str) -> None:
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C; a container's first process would ignore it
     with _one_sentence_errors(), tempfile.TemporaryDirectory() as scratch:
         os.environ["LCL_SWEEP_SCRATCH"] = scratch
         run()
@@ -123,6 +130,8 @@ def _one_sentence_errors() -> Iterator[None]:
     except UserError as error:
         _fail(error)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail(f"The disk is full at {error.filename or 'a file'}: make room, and give the same command again.")
         _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.")
     except KeyboardInterrupt:
         _fail("Interrupted: give the same command again to go on from here.", status=130)

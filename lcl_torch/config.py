@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lcl_torch.data.images import find_images
 from lcl_torch.errors import UserError
-from lcl_torch.features.cache import cache_folder
+from lcl_torch.features.cache import cache_folder, clear_cache, describe_cache
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
 from lcl_torch.outputs.folder import refuse_taken
@@ -164,7 +164,14 @@ def train_job(config: DictConfig) -> TrainJob:
     settings = resolve(config)
     _required(settings, "out")
     shared, groups = _shared(settings, trains=True), ("data", "backbone", "audit", "localizer", "detector")
-    return TrainJob(**shared, **{name: build(settings[name], name) for name in groups})
+    reading = dict(settings["data"])
+    most = reading.pop("max_per_class")
+    if most is not None and not (_fits(most, int) and most > 0):
+        raise UserError(f"data.max_per_class={most} is not valid: it takes a whole number above 0, or null.")
+    if most and settings["detector"]["_target_"] is None:
+        raise UserError("data.max_per_class needs a detector to box the other images with: leave out detector=none.")
+    stages = {name: build(reading if name == "data" else settings[name], name) for name in groups}
+    return TrainJob(**shared, **stages, max_per_class=most)
 
 
 def evaluate_job(config: DictConfig) -> EvaluateJob:
@@ -204,6 +211,17 @@ def export_job(config: DictConfig) -> ExportJob:
     return ExportJob(run, _path(settings["out"]) or run, images, settings["overwrite"], settings["min_score"], exports)
 
 
+def tend_cache(config: DictConfig) -> Path:
+    settings = resolve(config)
+    _check("clear", settings["clear"], bool)
+    if not (folder := cache_folder(settings["cache"])):
+        raise UserError("cache=none keeps nothing: pass cache=DIR, or leave it out for the usual folder.")
+    if settings["cache"] != "auto" and not folder.is_dir():
+        raise UserError(f"cache={folder} is not a folder.")
+    print(clear_cache(folder) if settings["clear"] else describe_cache(folder))
+    return folder
+
+
 def _weights(settings: Settings) -> str | None:
     _check("backbone.weights", settings["backbone"]["weights"], str | None)
     return settings["backbone"]["weights"]
@@ -211,6 +229,8 @@ def _weights(settings: Settings) -> str | None:
 
 def execute(command: str, config: DictConfig) -> Path:
     """Run a command with its settings, and return the folder of its results."""
+    if command == "cache":
+        return tend_cache(config)
     if command == "export":
         return export(export_job(config))
     makers: dict[str, Callable[[DictConfig], Job]] = {

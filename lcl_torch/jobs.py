@@ -32,6 +32,7 @@ class Job:
 @dataclass(frozen=True)
 class TrainJob(Job):
     data: "DataReader"
+    max_per_class: int | None  # None: learn from all images
     backbone: "BackboneSettings"
     audit: "TagAudit | None"
     localizer: "Localizer"

@@ -1,5 +1,7 @@
 """Train, evaluate and predict, each from its input to its results."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,21 @@ import torch
 from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import find_images
+from lcl_torch.data.sample import learning_sample
 from lcl_torch.data.tags import PRESENT, UNKNOWN, Tags
+from lcl_torch.detectors.blocks import detect_in_blocks
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.detections import open_detections
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.backbone import Backbone
-from lcl_torch.features.bank import FeatureBank
+from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.jobs import EvaluateJob, PredictJob, TrainJob
 from lcl_torch.model import Model, load_model
 from lcl_torch.outputs.folder import evaluation_folder
 from lcl_torch.outputs.results import Findings
 from lcl_torch.run import Run
+from lcl_torch.runtime.progress import say
 
 LOCALIZER_THRESHOLD = 0.3  # a localizer scores an image's lesser finds relative to its best
 FOREIGN_THRESHOLD = 0.5  # for another tool's detections
@@ -29,63 +34,76 @@ FOREIGN_THRESHOLD = 0.5  # for another tool's detections
 def train(job: TrainJob) -> Path:
     assert job.out
     with Run.start("train", job) as run:
-        engine, measure, backbone = run.engine, run.meter.measure, Backbone(job.backbone, run.engine.hardware)
-        needs = [need for step in (job.audit, job.localizer, job.detector) if step for need in step.needs(backbone)]
-        with measure("data"):
+        engine, backbone = run.engine, Backbone(job.backbone, run.engine.hardware)
+        with run.meter.measure("data"):
             listing = engine.decide(lambda: job.data.read("train"))
             run.aim(job.out, listing)
-            feature_keys = engine.decide(lambda: [need.cache_key for need in needs])  # missing weights show here, early
-            data = open_dataset(listing, engine)
-            tags = data.tags  # the true boxes stay behind in `data`
-            if not len(tags.pairs):
+            engine.each(lambda: [need.cache_key for need in _needs(job, backbone)])  # missing weights show here, early
+            data = open_dataset(listing, engine, job.cache)
+            if not len(data.tags.pairs):
                 raise UserError(f"No readable image of {listing.root} has a tag, so there is nothing to learn.")
-        stage = run.begin(data).then("data", data.images.digests, tags.fingerprint(), feature_keys)
+        return train_on(data, backbone, job, run)
 
-        with measure("features"):
-            features = FeatureBank(data.images, backbone, engine, job.cache)
-            features.prepare(needs)
 
-        review, metrics = None, dict[str, Any]()
-        if job.audit:
-            with measure("audit"):  # a side branch: nothing else in the localizer's key depends on it
-                review = job.audit.review(features, tags, stage.then("audit", job.audit))
-            counts = {"tags": len(tags.pairs), "suspect": len(review.suspect), "unjudged_classes": review.unjudged}
-            metrics["audit"] = {**counts, "recognition": review.recognition}
+def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path:
+    measure, needs = run.meter.measure, _needs(job, backbone)
+    sample = learning_sample(data.tags, data.images.digests, job.max_per_class, job.seed)
+    rest = np.setdiff1d(np.arange(len(data.tags)), sample)  # only boxed, so their features are never stored
+    bank = FeatureBank(data.images, backbone, run.engine, job.cache)
+    features, tags = bank.select(sample), data.tags.select(sample)  # the true boxes stay behind in `data`
+    stage = run.begin(data).then("data", features.images.digests, tags.fingerprint(), [n.cache_key for n in needs])
+    say(f"Learning from {len(sample)} of them, then boxing all", run.engine.progress and len(rest) > 0)
 
-        with measure("localizer"):
-            stage = stage.then("localizer", job.localizer)
-            found = job.localizer.localize(features, tags, stage)  # of all tags, so a suspect one keeps its box
-        suspect = np.unique(np.concatenate([found.doubted, *([review.suspect] if review else [])]), axis=0)
-        model = drawer = Model(tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(tags.classes))
-        boxes, pictures, scorer = found.boxes, found.pictures, Scorer(tags, data.truth, data.protocol)
-        metrics["localizer"] = scorer.localization(boxes, found.objects.each(range(found.count)))
+    with measure("features"):
+        features.prepare(needs)
 
-        if job.detector:
-            with measure("detector"):
-                trusted = tags.with_state(suspect, UNKNOWN)
-                stage = stage.then("detector", job.detector, trusted.fingerprint())
-                detector = job.detector.train(features, trusted, found, stage)
-                detections = detector.detect(features, stage, tags)
-            model = Model(tags.classes, backbone, detector, choose_thresholds(detections, trusted))
-            redrawn = _for_tags(detections, tags)
-            metrics["detector"] = scorer.localization(redrawn)
-            if detector.redraws:
-                boxes, drawer = redrawn, model
-            if job.report and hasattr(detector, "pictures"):
-                pictures = pictures | detector.pictures(tags.classes)
+    review, metrics = None, dict[str, Any](learned_from=len(sample))
+    if job.audit:
+        with measure("audit"):  # a side branch: nothing else in the localizer's key depends on it
+            review = job.audit.review(features, tags, stage.then("audit", job.audit))
+        counts = {"tags": len(tags.pairs), "suspect": len(review.suspect), "unjudged_classes": review.unjudged}
+        metrics["audit"] = {**counts, "recognition": review.recognition}
 
-        findings = Findings(
-            boxes,
-            boxes[drawer.confident(boxes, job.min_score) | boxes.is_best()],  # every tag gets a box
-            run.thresholds(drawer.thresholds),
-            {stage: scores for stage, scores in metrics.items() if scores},
-            scorer,
-            suspect=frozenset(map(tuple, suspect.tolist())),
-            wrong=dict(zip(map(tuple, tags.pairs.tolist()), review.wrong.tolist(), strict=True)) if review else {},
-            categories=found.categories,
-            pictures=pictures,
-        )
-        return run.finish(findings, features, model)
+    with measure("localizer"):
+        stage = stage.then("localizer", job.localizer)
+        found = job.localizer.localize(features, tags, stage)  # of all tags, so a suspect one keeps its box
+    suspect = np.unique(np.concatenate([found.doubted, *([review.suspect] if review else [])]), axis=0)
+    model = drawer = Model(tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(tags.classes))
+    boxes, pictures, scorer = found.boxes, found.pictures, Scorer(data.tags, data.truth, data.protocol)
+    metrics["localizer"] = scorer.select(sample).localization(boxes, found.objects.each(range(found.count)))
+
+    if job.detector:
+        with measure("detector"):
+            trusted = tags.with_state(suspect, UNKNOWN)
+            stage = stage.then("detector", job.detector, trusted.fingerprint())
+            detector = job.detector.train(features, trusted, found, stage)
+        with measure("boxing"):
+            detect = partial(detect_in_blocks, detector, bank, stage=stage, tags=data.tags)
+            thresholds = choose_thresholds(detect(sample, keep=Boxes.is_best).within(sample), trusted)
+            model = Model(tags.classes, backbone, detector, thresholds)
+            least = job.min_score if data.truth is None else 0  # the long tail serves for scoring only
+            keep = partial(_for_tags, data.tags, model, least)
+            redrawn = Boxes.joined([detect(sample, keep=keep), detect(rest, keep=keep)])
+        metrics["detector"] = scorer.localization(redrawn)
+        if detector.redraws or len(rest):
+            boxes, drawer = redrawn, model
+        if job.report and hasattr(detector, "pictures"):
+            pictures = pictures | detector.pictures(tags.classes)
+
+    wrong = np.full(len(data.tags.pairs), np.nan)
+    wrong[np.isin(data.tags.pairs[:, 0], sample)] = review.wrong if review else np.nan
+    findings = Findings(
+        boxes,
+        boxes[_for_tags(data.tags, drawer, job.min_score, boxes)],
+        run.thresholds(drawer.thresholds),
+        {stage: scores for stage, scores in metrics.items() if scores},
+        scorer,
+        suspect=frozenset(zip(sample[suspect[:, 0]].tolist(), suspect[:, 1].tolist(), strict=True)),
+        wrong=wrong,
+        categories=[replace(c, examples=[(int(sample[i]), box) for i, box in c.examples]) for c in found.categories],
+        pictures=pictures,
+    )
+    return run.finish(findings, features, model)
 
 
 def evaluate(job: EvaluateJob) -> Path:
@@ -96,8 +114,8 @@ def evaluate(job: EvaluateJob) -> Path:
         with measure("data"):
             listing = engine.decide(lambda: job.data.read("val"))
             run.aim(job.out or evaluation_folder(job.run, listing.split), listing)
-            model, detector = load_model(job.run, engine.hardware, job.weights)
-            data = open_dataset(listing, engine).with_classes(model.classes)
+            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights))
+            data = open_dataset(listing, engine, job.cache).with_classes(model.classes)
         stage = run.begin(data).then("detector", data.images.digests, model.fingerprint())
         with measure("features"):
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
@@ -128,19 +146,25 @@ def predict(job: PredictJob) -> Path:
             scanned = Path(job.images).expanduser().is_dir()
             listing = Listing("images", root, names, Tags.from_names([[]] * len(names)), scanned=scanned)
             run.aim(job.out, listing)
-            model, detector = load_model(job.run, engine.hardware, job.weights)
-            data = open_dataset(listing, engine).with_classes(model.classes)
-        stage = run.begin(data).then("detector", data.images.digests, model.fingerprint())
+            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights))
+            data = open_dataset(listing, engine, job.cache).with_classes(model.classes)
+        stage = run.begin(data).then("detector", model.fingerprint())
         with measure("detector"):
             # Each image is looked at once, so the cache is read but not added to.
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
-            boxes = detector.detect(features, stage)
-        drawn = boxes[model.confident(boxes, job.min_score)]
-        return run.finish(Findings(boxes, drawn, run.thresholds(model.thresholds)), features)
+            keep = partial(model.confident, min_score=job.min_score)
+            drawn = detect_in_blocks(detector, features, np.arange(len(data.images)), stage, keep)
+        return run.finish(Findings(drawn, drawn, run.thresholds(model.thresholds)), features)
 
 
-def _for_tags(boxes: Boxes, tags: Tags) -> Boxes:
-    return boxes[torch.from_numpy(np.asarray(tags.state_of(boxes.image.numpy(), boxes.label.numpy()) == PRESENT))]
+def _needs(job: TrainJob, backbone: Backbone) -> list[Extractor]:
+    return [need for step in (job.audit, job.localizer, job.detector) if step for need in step.needs(backbone)]
+
+
+def _for_tags(tags: Tags, model: Model, min_score: float | None, boxes: Boxes) -> torch.Tensor:
+    """[boxes] bool: the confident boxes of each tag, and at least its best one."""
+    tagged = torch.from_numpy(np.asarray(tags.state_of(boxes.image.numpy(), boxes.label.numpy()) == PRESENT))
+    return tagged & (model.confident(boxes, min_score) | boxes.is_best())
 
 
 def _scored(boxes: Boxes, drawn: Boxes, thresholds: list[float], data: Dataset, job: EvaluateJob) -> Findings:

@@ -5,7 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lcl_torch import __version__
 from lcl_torch.data.dataset import Dataset, Listing
+from lcl_torch.errors import UserError
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import Job
 from lcl_torch.model import Model
@@ -18,6 +20,7 @@ from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.hardware import deterministic
 from lcl_torch.runtime.meter import Meter
 from lcl_torch.runtime.progress import say
+from lcl_torch.runtime.ranks import ending_with_launcher, refuse_unused_ranks, require_shared
 from lcl_torch.runtime.stage import Stage
 
 
@@ -39,7 +42,8 @@ class Run:
     @contextmanager
     def start(cls, command: str, job: Job) -> Iterator["Run"]:
         engine = Engine.start(**job.trainer)
-        with ExitStack() as closing, deterministic(engine.hardware):
+        refuse_unused_ranks(engine)
+        with ending_with_launcher(engine), ExitStack() as closing, deterministic(engine.hardware):
             yield cls(command, job, engine, Meter(engine.hardware), closing)
 
     def aim(self, out: Path, listing: Listing) -> None:
@@ -51,23 +55,31 @@ class Run:
                 if place:
                     folder.keep_apart(place, setting, listing.root, listing.names, listing.scanned)
             folder.keep_input(out, listing.root)
-            folder.refuse_taken(out, job.overwrite, self.command == "train", job.exports.folders)
+            self._refuse_taken()
 
         self.engine.decide(check)
+        if not all(seen := self.engine.gather(listing.root.exists())) and seen[0]:
+            raise UserError(f"Rank {seen.index(False)} does not see {listing.root}: all nodes need the data there.")
+
+    def _refuse_taken(self) -> None:
+        folder.refuse_taken(self.out, self.job.overwrite, self.command == "train", self.job.exports.folders)
 
     def begin(self, data: Dataset) -> Stage:
         """Make the folder, now that the input is known to be good. Returns the stage that all others follow."""
         self.data, engine, job = data, self.engine, self.job
 
         def open_folder() -> None:
-            folder.claim(self.out)
+            resumes = self.closing.enter_context(folder.claimed(self.out))
+            self._refuse_taken()  # another run may have finished there meanwhile
+            say(f"Going on from the work saved in {self.out}, as far as it fits this run", engine.progress and resumes)
             if job.logger:
                 engine.dashboard = self.dashboard = WandbDashboard(job.logger, self.command, job.config, self.out)
                 self.closing.enter_context(self.dashboard.running())
 
         engine.decide(open_folder)
+        require_shared(self.out / folder.STATE, "out", engine)
         say(f"Working on {len(data.images)} images with {engine.world_size} × {engine.hardware}", engine.progress)
-        return Stage(engine, self.out / folder.STATE, job.seed)
+        return Stage(engine, self.out / folder.STATE, job.seed, key=__version__)
 
     def thresholds(self, own: list[float]) -> list[float]:
         """Each class's own, unless the settings give one for all."""

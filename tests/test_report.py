@@ -34,7 +34,7 @@ def results_of(folder, classes, per_class, boxes_per_image=1):
     return Results(
         *(boxes, boxes, thresholds, costs | {"detector": scorer.detection(boxes, boxes, thresholds)}, scorer),
         suspect=frozenset({(0, 0)}),
-        wrong={(0, 0): 0.93},
+        wrong=np.where(np.arange(count) == 0, 0.93, np.nan),
         categories=[Category(0, score, [(0, [10, 10, 24, 24])]) for score in (0.1, 0.9, 0.6)],
         pictures={MARKUP: noise},
         command="train",

@@ -1,7 +1,7 @@
 """Every score that a data set allows: of boxes where it has true ones, and of whole images by their tags."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -26,6 +26,12 @@ class Scorer:
     truth: TrueBoxes | None
     protocol: str
     iou: float = 0.5
+
+    def select(self, images: np.ndarray) -> "Scorer":
+        """For these sorted images, numbered anew."""
+        return replace(
+            self, tags=self.tags.select(images), truth=None if self.truth is None else self.truth.within(images)
+        )
 
     def _known(self, boxes: Table) -> Table:
         return boxes[torch.from_numpy(self.tags.state_of(boxes.image.numpy(), boxes.label.numpy()) != UNKNOWN)]

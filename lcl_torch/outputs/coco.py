@@ -9,24 +9,26 @@ from lcl_torch.outputs.exports.annotated import Box
 
 
 def write_coco(
-    file: Path, classes: Sequence[str], images: Sequence[tuple[str, int, int]], boxes: Iterable[Iterable[Box]]
+    file: Path, classes: Sequence[str], images: Iterable[tuple[str, int, int]], boxes: Iterable[Iterable[Box]]
 ) -> None:
     """`images` are names, widths and heights, and `boxes` are each one's. Images and classes count from 1."""
-    head = {
-        "info": {"description": f"Model-labelled boxes from lcl_torch {__version__}"},
-        "licenses": [],
-        "images": [
+    head = {"info": {"description": f"Model-labelled boxes from lcl_torch {__version__}"}, "licenses": []}
+    each = ((image, box) for image, own in enumerate(boxes, 1) for box in own)
+    lists: dict[str, Iterable[dict[str, object]]] = {
+        "images": (
             {"id": number, "file_name": name, "width": width, "height": height}
             for number, (name, width, height) in enumerate(images, 1)
-        ],
-        "categories": [{"id": label, "name": name} for label, name in enumerate(classes, 1)],
+        ),
+        "categories": ({"id": label, "name": name} for label, name in enumerate(classes, 1)),
+        "annotations": (_annotation(number, image, box) for number, (image, box) in enumerate(each, 1)),
     }
-    with file.open("w", encoding="utf-8") as content:  # a line for each box, so that they need not all be in memory
-        content.write(json.dumps(head).removesuffix("}") + ', "annotations": [')
-        each = ((image, box) for image, own in enumerate(boxes, 1) for box in own)
-        for number, (image, box) in enumerate(each, 1):
-            content.write(("\n" if number == 1 else ",\n") + json.dumps(_annotation(number, image, box)))
-        content.write("\n]}\n")
+    with file.open("w", encoding="utf-8") as content:  # a line for each item, so that they need not all be in memory
+        content.write(json.dumps(head).removesuffix("}"))
+        for name, items in lists.items():
+            content.write(f', "{name}": [')
+            content.writelines((",\n" if at else "\n") + json.dumps(item) for at, item in enumerate(items))
+            content.write("\n]")
+        content.write("}\n")
 
 
 def _annotation(number: int, image: int, box: Box) -> dict[str, object]:

@@ -11,12 +11,14 @@ from pathlib import Path
 
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.exports.annotated import plain_stems
-from lcl_torch.outputs.manifest import EXPORT, Manifest, files_below
+from lcl_torch.outputs.manifest import EXPORT, NAME, Manifest, files_below
+from lcl_torch.runtime.files import remove_scratch, writing
 
 METRICS = "metrics.json"  # moved in last: it marks a finished run
 BOXES, IMAGES, SKIPPED, CONFIG, REPORT = "boxes.json", "images.csv", "skipped.csv", "config.yaml", "report.html"
 MODEL, DRAWN, EVALUATIONS, STATE = "model", "drawn", "eval", "state"
 STATE_MARK = ".lcl_torch"  # in `state`, so that a folder of the user's own with that name is never removed
+STATE_LOCK, LOCK_SECONDS = ".lock", 1.0
 
 
 def keep_apart(folder: Path, setting: str, root: Path, names: Sequence[str], scanned: bool) -> None:
@@ -59,9 +61,32 @@ def evaluation_folder(run: Path, split: str | None) -> Path:
     return run / EVALUATIONS / plain_stems([f"{split or 'all'}.split"])[0]
 
 
-def claim(out: Path) -> None:
-    (out / STATE).mkdir(parents=True, exist_ok=True)
-    (out / STATE / STATE_MARK).touch()
+@contextmanager
+def claimed(out: Path) -> Iterator[bool]:
+    """Keep other runs out of the folder. Yields whether an earlier one left saved work there."""
+    from filelock import FileLock, Timeout
+
+    state = out / STATE
+    state.mkdir(parents=True, exist_ok=True)
+    (state / STATE_MARK).touch()
+    try:
+        held = FileLock(state / STATE_LOCK).acquire(timeout=LOCK_SECONDS)
+    except Timeout:
+        raise UserError(f"Another run is working in {out}: wait for it to end, or choose another out.") from None
+    with held:  # the system lets go of it when a process dies
+        remove_scratch(out, NAME)
+        yield any(state.glob("*/"))
+
+
+def _remove_state(state: Path) -> None:
+    """The mark goes last, so that whatever stays behind is still known to be a run's."""
+    for part in list(state.glob("*/")):
+        shutil.rmtree(part, ignore_errors=True)
+    with suppress(OSError):
+        (state / STATE_LOCK).unlink(missing_ok=True)
+        if [path.name for path in state.iterdir()] == [STATE_MARK]:
+            (state / STATE_MARK).unlink()
+            state.rmdir()
 
 
 @contextmanager
@@ -70,7 +95,8 @@ def replacing_results(out: Path) -> Iterator[Path]:
     draft = out / STATE / "results"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
-    yield draft
+    with writing(draft):
+        yield draft
     manifest, *evaluations = _manifests(out)
     for own in (manifest, *evaluations):
         own.refuse_edited()
@@ -81,7 +107,7 @@ def replacing_results(out: Path) -> Iterator[Path]:
         with suppress(OSError):  # it holds something else
             emptied.rmdir()
     _move_in(draft, manifest)
-    shutil.rmtree(out / STATE, ignore_errors=True)
+    _remove_state(out / STATE)
 
 
 @contextmanager

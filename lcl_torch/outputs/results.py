@@ -1,6 +1,7 @@
 """All that a command found, ready to be written."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,14 @@ Pair = tuple[int, ...]  # an image and a class
 class Findings:
     """What the stages gave."""
 
-    all_boxes: Boxes  # with the long tail of low scores
+    all_boxes: Boxes  # with the long tail of low scores, where there is something to score it by
     boxes: Boxes  # those that a person would want drawn
     thresholds: list[float]  # for each class: the score from which a box is drawn
     metrics: dict[str, Any] = field(default_factory=dict)
     scorer: Scorer | None = None
     foreign: bool = False  # whether the boxes are another tool's
     suspect: frozenset[Pair] = frozenset()  # the tags that were judged wrong
-    wrong: dict[Pair, float] = field(default_factory=dict)  # for each tag that was audited: how likely it is wrong
+    wrong: np.ndarray | None = None  # for each of the tags' `pairs`: how likely it is wrong, or NaN if not audited
     categories: list[Category] = field(default_factory=list)
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
 
@@ -42,3 +43,19 @@ class Results(Findings):
     @property
     def classes(self) -> tuple[str, ...]:
         return self.data.tags.classes
+
+    def pair_numbers(self, image: Any, label: Any) -> Any:
+        """One number for each image and class, rising with the image."""
+        return image * len(self.classes) + label
+
+    @cached_property
+    def tagged(self) -> np.ndarray:
+        """The sorted `pair_numbers` of the tags."""
+        return self.pair_numbers(*self.data.tags.pairs.T)
+
+    def wrong_probability(self, image: int, label: int) -> float | None:
+        if self.wrong is None:
+            return None
+        row = self.tagged.searchsorted(number := self.pair_numbers(image, label))
+        audited = row < len(self.tagged) and self.tagged[row] == number and not np.isnan(self.wrong[row])
+        return round(float(self.wrong[row]), 4) if audited else None

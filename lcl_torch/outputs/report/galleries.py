@@ -64,10 +64,10 @@ class Galleries:
 
     def suspects(self, count: int) -> list[Example]:
         """The tags that are likeliest to be wrong."""
-        wrong = self.results.wrong
-        pairs = sorted(self.results.suspect, key=lambda pair: (-wrong.get(pair, 0), pair))[:count]
+        wrong = self.results.wrong_probability
+        pairs = sorted(self.results.suspect, key=lambda pair: (-(wrong(*pair) or 0), pair))[:count]
         return [
-            Example(thumbnail, self.results.classes[label], wrong.get((image, label)))
+            Example(thumbnail, self.results.classes[label], wrong(image, label))
             for image, label in pairs
             if (thumbnail := self._boxed(image, label))
         ]

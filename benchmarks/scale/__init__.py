@@ -1,0 +1,1 @@
+"""Many ranks, many images, and runs that are killed."""
