@@ -1,13 +1,12 @@
+# A small dense head on the frozen tokens, trained on the found objects and on composites of them.
 _target_: lcl_torch.detectors.head.training.HeadTrainer
-layers: [last, middle, reach]
+layers: [last, middle, reach]  # what it reads of the backbone
 channels: 128
-dilations: [1, 2, 4, 8, 1]
-steps: 1500
-batch_size: 16
+dilations: [1, 2, 4]  # of the blocks that gather context
+composites: auto  # a number; auto is one for each tag, from 200 up to 120 a class
+epochs: 4  # over the tags (at most 600 a class) and the composites
+steps: auto  # a number; auto follows `epochs`, with at least 500
+batch_size: auto  # over all ranks; auto grows from 8 to 64 with the data
 learning_rate: 0.002
 weight_decay: 0.05
-dropout: 0.1
-composites: 2000
-composite_share: 0.5
-real_trust: 0.1
-min_object_score: 0.25
+dropout: 0.2  # of input channels

@@ -27,13 +27,27 @@ def box_iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return overlap / union, overlap / union - 1 + union / (hull[0] * hull[1]).clamp_min(1e-9)
 
 
+def centredness(points: Tensor, boxes: Tensor) -> Tensor:
+    """1 for a point [..., 2] at its box's centre, falling towards the sides (Tian et al., 2019)."""
+    before, after = (points - boxes[..., :2]).clamp_min(0.3), (boxes[..., 2:] - points).clamp_min(0.3)
+    return (before.minimum(after) / before.maximum(after)).prod(dim=-1).sqrt()
+
+
+def shrink_boxes(boxes: Tensor, margin: float, extent: Tensor) -> Tensor:
+    """Move each side in by `margin`, at most a quarter of the box. Sides on the edge of `extent` [..., 2] stay."""
+    start, end = boxes[..., :2], boxes[..., 2:]
+    step = ((end - start) / 4).clamp_max(margin)
+    return torch.cat([start + step.minimum(start), end - step.minimum(extent - end)], dim=-1)
+
+
 def vote_and_suppress(
-    boxes: Tensor, scores: Tensor, limit: int, suppress_iou: float, vote_iou: float, floor: float
+    boxes: Tensor, scores: Tensor, limit: int, suppress_iou: float, vote_iou: float, floor: float, fewest: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Greedy non-maximum suppression of many lists at once, each winner moved to its voters' mean.
 
     `boxes` [..., N, 4] broadcasts against `scores` [..., N]. Returns, for up to `limit` winners a list,
     their boxes [..., M, 4], scores [..., M] (0 once a list is spent) and their voters' total score [..., M].
+    Beyond its `fewest` first winners, a list is spent once it is down to `floor`.
     """
     boxes = boxes.expand(*scores.shape, 4)
     remaining, winners = scores.clone(), []
@@ -46,7 +60,9 @@ def vote_and_suppress(
             ((votes[..., None] * boxes).sum(dim=-2) / total[..., None].clamp_min(1e-12), score[..., 0], total)
         )
         remaining = (remaining * (overlap <= suppress_iou)).scatter_(-1, best, 0)
-        if rank % 8 == 7 and not bool((remaining > floor).any()):  # the only wait for the device
+        if rank % 8 == 7 and rank + 1 >= fewest and not bool((remaining > floor).any()):  # the only wait for the device
             break
     voted, kept, support = zip(*winners, strict=True)
-    return torch.stack(voted, dim=-2), torch.stack(kept, dim=-1), torch.stack(support, dim=-1)
+    score = torch.stack(kept, dim=-1)
+    score[..., fewest:] *= score[..., fewest:] > floor  # so that no list depends on how long the others ran
+    return torch.stack(voted, dim=-2), score, torch.stack(support, dim=-1)

@@ -15,7 +15,7 @@ from lcl_torch.detectors.head.network import Dense, HeadNetwork
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.tokens import TokenBatch
-from lcl_torch.ops.boxes import box_area, vote_and_suppress
+from lcl_torch.ops.boxes import box_area, shrink_boxes, vote_and_suppress
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 
@@ -24,13 +24,17 @@ from lcl_torch.runtime.store import Arrays
 class Decoding:
     """Stored with the model, so that it finds the same boxes when these defaults change."""
 
-    classes: int = 8  # looked at in one image, the likeliest first
-    boxes: int = 64  # of one class in one image
-    suppress_iou: float = 0.4
-    vote_iou: float = 0.6
-    quality_power: float = 1.0
-    image_power: float = 0.5
-    support_power: float = 0.25
+    # An image's long tail is cut at these counts. Past them, only what scores over `notable` is kept.
+    classes: int = 8
+    boxes_of_class: int = 24
+    boxes: int = 100
+    notable: float = 0.3
+    most_of_class: int = 512
+    suppress_iou: float = 0.5
+    vote_iou: float = 0.7
+    quality_power: float = 1.5
+    support_power: float = 0.4
+    halo: float = 0.25  # patches taken off each side: tokens see a little past their patch
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,9 @@ class HeadDetector:
             with hardware.autocast():
                 dense = network(tokens)
             found = zip(*(part.cpu().numpy() for part in self._decode(dense, tokens, present)), strict=True)
-            return [_record(*parts, size, own) for parts, size, own in zip(found, sizes[images], present, strict=True)]
+            return [
+                self._record(*parts, size, own) for parts, size, own in zip(found, sizes[images], present, strict=True)
+            ]
 
         order = features.backbone.order(features.images)
         records = stage.map("detecting", order, load, find, 64 if hardware.on_gpu else 8)
@@ -80,30 +86,40 @@ class HeadDetector:
         """Classes [B, T], their boxes [B, T, M, 4] as shares of the image, and the scores [B, T, M]."""
         decoding = self.decoding
         patch = dense.logits.sigmoid() * (dense.quality.sigmoid() ** decoding.quality_power * tokens.valid)[..., None]
-        patch, image = patch.flatten(1, 2).mT, dense.image_logits.sigmoid() ** decoding.image_power
-        count = min(present.shape[1], max(decoding.classes, present.sum(axis=1).max()))
-        priority = patch.amax(dim=2) * image + torch.from_numpy(present).to(image.device)
-        labels = priority.topk(count, dim=1).indices
-        patch, image = patch.take_along_dim(labels[..., None], dim=1), image.gather(1, labels)[..., None]
+        patch = patch.flatten(1, 2).mT
+        floor = decoding.notable**2  # a score is the root of this product
+        priority, labels = (patch.amax(dim=2) + torch.from_numpy(present).to(patch.device)).sort(
+            descending=True, stable=True
+        )
+        looked_at = (priority > floor) | (torch.arange(labels.shape[1], device=labels.device) < decoding.classes)
+        count = int(looked_at.sum(dim=1).max())
+        labels = labels[:, :count]
+        patch = patch.take_along_dim(labels[..., None], dim=1) * looked_at[:, :count, None]
 
         extent = tokens.grid.flip(1).repeat(1, 2)[:, None, None]
         boxes = dense.boxes.flatten(1, 2)[:, None].clamp_min(0).minimum(extent)
         boxes, score, votes = vote_and_suppress(
-            boxes, patch, decoding.boxes, decoding.suppress_iou, decoding.vote_iou, TAIL_SCORE**2
+            boxes,
+            patch,
+            decoding.most_of_class,
+            decoding.suppress_iou,
+            decoding.vote_iou,
+            floor,
+            decoding.boxes_of_class,
         )
         # A whole object is voted for by most of the patches in its box; a stray box is not.
         support = (2 * votes / score.clamp_min(1e-12) / box_area(boxes).clamp_min(1)).clamp_max(1)
-        return labels, boxes / extent, (score * support**decoding.support_power * image).sqrt()
+        boxes = shrink_boxes(boxes, decoding.halo, extent[..., :2])
+        return labels, boxes / extent, (score * support**decoding.support_power).sqrt()
 
-
-def _record(labels: np.ndarray, boxes: np.ndarray, scores: np.ndarray, size: np.ndarray, present: np.ndarray) -> Arrays:
-    best = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
-    keep = ((scores >= TAIL_SCORE) | (best & present[labels, None])) & (boxes[..., 2:] > boxes[..., :2]).all(axis=-1)
-    row, rank = keep.nonzero()
-    top = np.argsort(-(scores[row, rank] + best[row, rank]), kind="stable")[: max(MOST_BOXES, len(labels))]
-    row, rank = row[top], rank[top]
-    xyxy = boxes[row, rank].clip(0, 1) * np.tile(size, 2).astype(np.float32)
-    return {"label": labels[row], "xyxy": xyxy, "score": scores[row, rank]}
-
-
-MOST_BOXES = 100  # in one image
+    def _record(
+        self, labels: np.ndarray, boxes: np.ndarray, scores: np.ndarray, size: np.ndarray, present: np.ndarray
+    ) -> Arrays:
+        """One image's part of `_decode`, in pixels. A present class keeps its best box, however weak."""
+        needed = (np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]) & present[labels, None]
+        row, rank = (((scores >= TAIL_SCORE) | needed) & (boxes[..., 2:] > boxes[..., :2]).all(axis=-1)).nonzero()
+        priority = (scores + needed)[row, rank]
+        top = np.argsort(-priority, kind="stable")[: max(self.decoding.boxes, (priority > self.decoding.notable).sum())]
+        row, rank = row[top], rank[top]
+        xyxy = boxes[row, rank].clip(0, 1) * np.tile(size, 2).astype(np.float32)
+        return {"label": labels[row], "xyxy": xyxy, "score": scores[row, rank]}

@@ -9,18 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lcl_torch.features.tokens import TokenBatch
-from lcl_torch.ops.linear import top_share_weights
 
 PRIOR = 0.02  # an untrained patch's probability of each class
 TYPICAL_REACH = 4.0  # patches from a patch to its box's side, before training
-TOP_SHARE = 0.01  # of an image's patches that speak for the whole image
 
 
 class Dense(NamedTuple):
     logits: Tensor  # [B, H, W, classes]
     boxes: Tensor  # [B, H, W, 4]: xyxy in patches
     quality: Tensor  # [B, H, W]: the logit of the box's IoU with its object
-    image_logits: Tensor  # [B, classes]
 
 
 class Block(nn.Module):
@@ -46,15 +43,16 @@ class HeadNetwork(nn.Module):
         self.register_buffer("mean", torch.zeros(sum(widths.values())))
         self.register_buffer("std", torch.ones(sum(widths.values())))
         self.embed = nn.ModuleDict({layer: nn.Linear(width, channels) for layer, width in widths.items()})
-        self.blocks = nn.ModuleList(Block(channels, dilation) for dilation in dilations)
+        self.first, self.last = Block(channels, 1), Block(channels, 1)
+        # Context is gathered on a grid of half the side: twice the reach for a quarter of the work.
+        self.down, self.up = nn.Linear(4 * channels, channels), nn.Linear(channels, 4 * channels)
+        self.context = nn.ModuleList(Block(channels, dilation) for dilation in dilations)
         self.norm = nn.LayerNorm(channels)
         self.classify = nn.Linear(channels, classes)
         self.locate = nn.Linear(channels, 5)
         # Straight from the last layer, so that many classes need not squeeze through few channels.
         self.classify_token = nn.Linear(widths["last"], classes, bias=False)
-        self.recognise_patch = nn.Linear(widths["last"], classes)
-        self.recognise_image = nn.Linear(widths["last"], classes, bias=False)
-        for layer in (self.classify, self.locate, self.classify_token, self.recognise_patch, self.recognise_image):
+        for layer in (self.classify, self.locate, self.classify_token):
             nn.init.normal_(layer.weight, std=0.001)
         nn.init.constant_(self.classify.bias, math.log(PRIOR / (1 - PRIOR)))
 
@@ -66,19 +64,23 @@ class HeadNetwork(nn.Module):
         parts = zip(self.widths, gain.to(dtype).split(widths, -1), self.mean.to(dtype).split(widths), strict=True)
         return {layer: tokens.layer(layer, dtype).sub_(mean).mul_(scale) for layer, scale, mean in parts}
 
+    def _surroundings(self, x: Tensor, valid: Tensor) -> Tensor:
+        rows, columns = x.shape[1:3]
+        even = F.pad(x * valid, (0, 0, 0, columns % 2, 0, rows % 2))
+        coarse = self.down(even.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3))
+        for block in self.context:
+            coarse = block(coarse, valid[:, ::2, ::2])
+        fine = self.up(coarse).unflatten(3, (2, 2, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        return fine[:, :rows, :columns]
+
     def forward(self, tokens: TokenBatch, keep: Tensor | None = None) -> Dense:
         inputs = self._inputs(tokens, keep)
         x = sum(embed(inputs[layer]) for layer, embed in self.embed.items())
         valid = tokens.valid[..., None].to(inputs["last"].dtype)
-        for block in self.blocks:
-            x = block(x, valid)
-        x = self.norm(x)
+        x = self.first(x, valid)
+        x = self.norm(self.last(x + self._surroundings(x, valid), valid))
         logits = self.classify(x).float() + self.classify_token(inputs["last"])
         sides, quality = self.locate(x).float().split(4, dim=-1)
         reach, centre = TYPICAL_REACH * sides.clamp_max(5).exp(), tokens.cells.flip(-1) + 0.5
         boxes = torch.cat([centre - reach[..., :2], centre + reach[..., 2:]], dim=-1)
-
-        patch_logits = self.recognise_patch(inputs["last"]).float().flatten(1, 2).mT
-        top = top_share_weights(patch_logits.detach(), tokens.valid.flatten(1), TOP_SHARE)
-        summary = F.layer_norm(tokens.summary, tokens.summary.shape[-1:])
-        return Dense(logits, boxes, quality[..., 0], (patch_logits * top).sum(dim=-1) + self.recognise_image(summary))
+        return Dense(logits, boxes, quality[..., 0])

@@ -3,21 +3,23 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
+from lcl_torch.data.tags import Tags
+from lcl_torch.detectors.head.batches import Batch, Batches
 from lcl_torch.detectors.head.composites import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
 from lcl_torch.detectors.head.network import HeadNetwork
-from lcl_torch.detectors.head.targets import Targets, head_losses, object_masks, owner_map
+from lcl_torch.detectors.head.targets import head_losses
+from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
+from lcl_torch.features.cache import check_room
 from lcl_torch.features.statistics import token_moments
-from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.localizers.base import Localization
 from lcl_torch.runtime.prefetch import prefetch
@@ -25,78 +27,68 @@ from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 
-
-class Batch(NamedTuple):
-    tokens: TokenBatch
-    targets: Targets
-    keep: Tensor  # [B, ΣD]: dropout of input channels
+# What `auto` means. The work follows the number of tags, counting no class beyond a limit.
+TAGS_PER_CLASS = 600
+COMPOSITES_PER_CLASS, FEWEST_COMPOSITES, MOST_COMPOSITES = 120, 200, 20_000
+SMALLEST_BATCH, LARGEST_BATCH = 8, 64
+FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
 
 
 @dataclass(frozen=True)
 class HeadTrainer:
     """The settings are described in conf/detector/head.yaml."""
 
-    layers: list[str]
+    layers: list[Literal["last", "middle", "reach"]]
     channels: int
     dilations: list[int]
-    steps: int
-    batch_size: int
+    composites: int | Literal["auto"]
+    epochs: float
+    steps: int | Literal["auto"]
+    batch_size: int | Literal["auto"]
     learning_rate: float
     weight_decay: float
     dropout: float
-    composites: int
-    composite_share: float
-    real_trust: float
-    min_object_score: float
+
+    def __post_init__(self) -> None:
+        given = [name for name in ("channels", "steps", "batch_size") if getattr(self, name) != "auto"]
+        require_at_least(1, "detector", self, *given)
+        given = [
+            name for name in ("composites", "epochs", "learning_rate", "weight_decay") if getattr(self, name) != "auto"
+        ]
+        require_at_least(0, "detector", self, *given)
+        if "last" not in self.layers:
+            raise UserError("detector.layers must include last.")
+        if not 0 <= self.dropout < 1 or min(self.dilations, default=1) < 1:
+            raise UserError("detector.dropout must be from 0 to below 1, and detector.dilations at least 1.")
 
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return [backbone]
 
+    def schedule(self, tags: Tags) -> tuple[int, int, int]:
+        """The numbers of composites, of steps, and of items in a batch."""
+        counted = int(np.bincount(tags.pairs[:, 1]).clip(max=TAGS_PER_CLASS).sum())
+        most = np.clip(COMPOSITES_PER_CLASS * len(tags.classes), 3 * FEWEST_COMPOSITES, MOST_COMPOSITES)
+        composites = int(np.clip(counted, FEWEST_COMPOSITES, most)) if self.composites == "auto" else self.composites
+        items = self.epochs * (counted + composites)
+        fitting = np.clip(2 ** np.ceil(np.log2(max(1, items / ENOUGH_STEPS))), SMALLEST_BATCH, LARGEST_BATCH)
+        size = int(fitting) if self.batch_size == "auto" else self.batch_size
+        return composites, max(FEWEST_STEPS, round(items / size)) if self.steps == "auto" else self.steps, size
+
     def train(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> HeadDetector:
+        if not len(tags.pairs):
+            raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
+        count, steps, size = self.schedule(tags)
         network = self._network(features, len(tags.classes), stage)
-        composites = self._composites(features, tags, found, stage)
-        return self._fit(network, features, tags, found, composites, stage)
-
-    def _fit(self, network, features, tags, found, composites, stage):
-        hardware, real = stage.hardware, len(tags)
-        grids = features.backbone.grids(features.images.sizes)
-
-        # Rare classes are drawn more often. Upright and wide images are batched apart, to save padding.
-        rarity = np.ones(real)
-        counts = np.bincount(tags.pairs[:, 1])
-        np.maximum.at(rarity, tags.pairs[:, 0], np.sqrt(counts.mean() / counts[tags.pairs[:, 1]]))
-        upright = grids[:, 0] > grids[:, 1]
-        ladders = [np.cumsum(rarity * side) for side in (upright, ~upright)]
-        pasted = round(self.batch_size * self.composite_share) if self.composites else 0
-
-        def draw(step: int) -> np.ndarray:
-            rng = stage.rng("batch", step)
-            ladder = ladders[int(rng.random() * rarity.sum() >= ladders[0][-1])]
-            images = np.searchsorted(ladder, rng.random(self.batch_size - pasted) * ladder[-1], side="right")
-            return np.concatenate([images, real + rng.integers(max(1, self.composites), size=pasted)])
-
-        def load(items: np.ndarray, step: int) -> Batch:
-            images, made = items[items < real], list(composites.each(items[items >= real] - real))
-            states = tags.states(images)
-            scenes = [
-                self._scene(found.objects[i], features.images.sizes[i], grids[i], s)
-                for i, s in zip(images, states, strict=True)
-            ]
-            states = np.concatenate([states, *(_composite_states(tags, scene) for scene in made)])
-            tokens = TokenBatch.collate([*features.read(features.backbone, images), *made], self.layers, hardware)
-            chance = np.stack(
-                [stage.rng("dropout", step, int(item)).random(len(network.mean), np.float32) for item in items]
-            )
-            keep = torch.from_numpy(chance >= self.dropout) / (1 - self.dropout)
-            return Batch(tokens, Targets.collate([*scenes, *made], states, items < real, hardware), hardware.put(keep))
+        composites = make_composites(features, tags, found, count, stage)
+        batches = Batches(features, tags, found, (composites, count), stage, size, self.layers, self.dropout)
 
         def losses(batch: Batch) -> dict[str, Tensor]:
-            with hardware.autocast():
+            with stage.hardware.autocast():
                 dense = network(batch.tokens, batch.keep)
-            return head_losses(dense, batch.targets, batch.tokens.valid, self.batch_size)
+            return head_losses(dense, batch.targets, batch.tokens, size)
 
-        learner = NetworkLearner(network, losses, self.steps, self.learning_rate, self.weight_decay)
-        stage.fit("detection head", learner, self.steps, draw, load)
+        learner = NetworkLearner(network, losses, steps, self.learning_rate, self.weight_decay)
+        stage.fit("detection head", learner, steps, batches.draw, batches.load)
         return HeadDetector(network, Decoding())
 
     def _network(self, features: FeatureBank, classes: int, stage: Stage) -> HeadNetwork:
@@ -108,44 +100,23 @@ class HeadTrainer:
         network.mean, network.std = (torch.cat(values) for values in zip(*moments.values(), strict=True))
         return network
 
-    def _scene(self, objects: Arrays, size: np.ndarray, grid: np.ndarray, states: np.ndarray) -> Arrays:
-        """A real image's scene for `Targets`."""
-        best = np.zeros(len(states), np.float32)
-        np.maximum.at(best, objects["label"], objects["score"])
-        sure = (states[objects["label"]] == PRESENT) & (
-            objects["score"] >= np.minimum(self.min_object_score, best[objects["label"]])
-        )
-        return {
-            "owner": owner_map(object_masks(objects, size, grid.tolist())[sure]),
-            "label": objects["label"][sure],
-            "boxes": objects["xyxy"][sure] * np.tile(grid[::-1] / size, 2),
-            "trust": np.full(sure.sum(), self.real_trust),
-        }
 
-    def _composites(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> Records:
-        """Each composite's tokens and scene. They have the shape of the set's typical image."""
-        backbone, sizes = features.backbone, features.images.sizes
-        typical = sizes[np.argsort(sizes[:, 0] / sizes[:, 1], kind="stable")[len(sizes) // 2]]
-        rows, columns = backbone.grids(typical).tolist()
-        composer = Composer(
-            features.images, tags, found, (rows, columns), backbone.stride, self.real_trust, self.min_object_score
-        )
-        composer._cutouts
+def make_composites(features: FeatureBank, tags: Tags, found: Localization, count: int, stage: Stage) -> Records:
+    """Each composite's tokens and scene. They have the shape of the set's typical image, within reason."""
+    backbone, sizes = features.backbone, features.images.sizes
+    shape = np.array([np.median(sizes[:, 0] / sizes[:, 1]).clip(1 / 3, 3), 1])
+    rows, columns = backbone.grids(shape).tolist()
+    composer = Composer(features.images, tags, found, (rows, columns), backbone.stride)
 
-        def compose(number: int) -> tuple[np.ndarray, Arrays]:
-            return composer.compose(stage.rng("composite", int(number)))
+    def compose(number: int) -> tuple[np.ndarray, Arrays]:
+        return composer.compose(stage.rng("composite", int(number)))
 
-        def compute(chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
-            made = prefetch(compose, chain.from_iterable(chunks), stage.hardware.loaders, 2 * backbone.chunk_size)
-            for chunk in chunks:
-                pixels, scenes = zip(*islice(made, len(chunk)), strict=True)
-                yield [tokens | scene for tokens, scene in zip(backbone.compute(pixels), scenes, strict=True)]
+    def compute(chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
+        needed = backbone.stored_bytes(shape[None]) * sum(map(len, chunks)) * stage.engine.world_size
+        check_room(stage.path("composites"), needed, "composites", "choose another out, or fewer detector.composites")
+        made = prefetch(compose, chain.from_iterable(chunks), stage.hardware.loaders, 2 * backbone.chunk_size)
+        for chunk in chunks:
+            pixels, scenes = zip(*islice(made, len(chunk)), strict=True)
+            yield [tokens | scene for tokens, scene in zip(backbone.compute(pixels), scenes, strict=True)]
 
-        return stage.stream("composites", np.arange(self.composites), compute, backbone.chunk_size)
-
-
-def _composite_states(tags: Tags, scene: Arrays) -> np.ndarray:
-    """[1, classes]: a class is absent from a composite only if it is absent from every backdrop."""
-    behind = tags.states(scene["backdrops"])
-    states = np.where((behind == PRESENT).any(axis=0), PRESENT, ABSENT)
-    return np.where((behind == UNKNOWN).any(axis=0), UNKNOWN, states).astype(np.int8)[None]
+    return stage.stream("composites", np.arange(count), compute, backbone.chunk_size)

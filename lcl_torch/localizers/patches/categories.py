@@ -4,7 +4,6 @@ Patch categories are parts and context, and context can classify as well as the 
 "train"). So no single category is chosen: each gets a weight from three cues.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +13,17 @@ from torch import Tensor
 
 from lcl_torch.learners.base import Sums, Totals
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
-from lcl_torch.localizers.patches.patches import BATCH, Patches
+from lcl_torch.learners.plsa import OnlinePLSA
+from lcl_torch.localizers.patches.patches import BATCH, Patches, as_pairs
 from lcl_torch.ops.kmeans import nearest_centre, sum_by_cluster, sum_by_group
+from lcl_torch.ops.plsa import as_counts
 from lcl_torch.runtime.records import chunked
+from lcl_torch.runtime.store import Arrays
 
-ATTENTION_CUT, ATTENTION_SLOPE = (
-    float(os.environ.get("ACUT", -0.9)),
-    float(os.environ.get("ASLOPE", 4.0)),
-)  # log attention, relative to the best candidate's
-BORDER_CUT, BORDER_SLOPE = (
-    float(os.environ.get("BCUT", 1.2)),
-    float(os.environ.get("BSLOPE", 5.0)),
-)  # how often on the border, relative to the average patch
-ATTENTION_ENOUGH = float(os.environ.get("AABS", -0.2))
+# A category is attended if its log attention is within `ATTENTION_CUT` of the best candidate's, or is
+# near the average patch's anyway: an animal's face draws far more attention than its body does.
+ATTENTION_CUT, ATTENTION_ENOUGH, ATTENTION_SLOPE = -0.9, -0.2, 4.0
+BORDER_CUT, BORDER_SLOPE = 1.2, 5.0  # how often on the border, relative to the average patch
 CANDIDATE_RESPONSE = 0.5
 
 
@@ -38,48 +35,41 @@ class Cues(NamedTuple):
     border: Tensor  # how often on the image's edge, where 1 is as often as the average patch
 
 
-def fit_categories(patches: Patches, count: int, sweeps: int) -> Tensor:
-    """Spherical k-means on the patches of each class's images. Returns centres [classes, K, D]."""
-    batches = patches.batches("categories")
+def fit_categories(patches: Patches, count: int, sweeps: int, by_plsa: bool) -> Tensor:
+    """Spherical k-means, or pLSA, on the patches of each class's images. Returns unit centres [classes, K, D]."""
+    batches, first = patches.batches("categories"), _random_patches(patches, count)
 
     def load(pairs: np.ndarray, step: int) -> GroupedPoints:
         tokens, x = patches.load(pairs[:, 0])
+        x = as_counts(x).to(patches.stage.hardware.dtype) if by_plsa else x
         weight = tokens.valid.flatten(1).float()
         return GroupedPoints(x, weight, patches.put(pairs[:, 1]), patches.put(batches.classes(step)))
 
-    kmeans = OnlineKMeans(_random_patches(patches, count), spherical=True)
-    return patches.stage.fit("latent categories", kmeans, sweeps * batches.steps_per_sweep, batches.pairs, load).centres
+    learner = OnlinePLSA(as_counts(first)) if by_plsa else OnlineKMeans(first, spherical=True)
+    patches.stage.fit("latent categories", learner, sweeps * batches.steps_per_sweep, batches.pairs, load)
+    if isinstance(learner, OnlineKMeans):
+        return learner.centres
+    positive, negative = learner.topics.chunk(2, dim=-1)
+    return F.normalize(positive - negative, dim=-1)
 
 
 def _random_patches(patches: Patches, count: int) -> Tensor:
     """[classes, K, D]: starting centres, each from a random place in a random image of the class."""
-    rng, classes = patches.stage.rng("centres"), len(patches.sample)
-    images = np.concatenate([rng.choice(images, count) for images in patches.sample if len(images)])
-    labels = np.repeat(np.flatnonzero([len(images) for images in patches.sample]), count)
-    draws = np.stack(
-        [images, labels * count + np.arange(len(images)) % count, rng.integers(2**31, size=len(images))], 1
-    )
-    chunks = chunked(draws, BATCH)
 
-    def pick(chunk: np.ndarray) -> Sums:
-        records = patches.features.read(patches.features.backbone, chunk[:, 0], ("last", "last_scale"))
-        places = [
-            np.unravel_index(at % r["last_scale"].size, r["last"].shape[:2])
-            for r, at in zip(records, chunk[:, 2], strict=True)
-        ]
-        picked = np.stack([r["last"][at] * r["last_scale"][at] for r, at in zip(records, places, strict=True)])
-        unit = F.normalize(patches.put(picked) - patches.mean, dim=-1)
-        return {"centres": sum_by_group(unit, patches.put(chunk[:, 1]), classes * count)}
+    def pick(label: int) -> Arrays:
+        rng, own = patches.stage.rng("centres", label), patches.sample[label]
+        tokens, x = patches.load(rng.choice(own if len(own) else len(patches.tags), count))
+        row, column = patches.put(rng.integers(tokens.grid.cpu().numpy())).T
+        return {"centres": x[torch.arange(count), row * tokens.valid.shape[2] + column].cpu().numpy()}
 
-    totals = Totals(pick, centres=(classes * count, len(patches.mean)))
-    patches.stage.fit("first centres", totals, len(chunks), chunks.__getitem__, lambda chunk, _: chunk)
-    return totals["centres"].float().unflatten(0, (classes, count))
+    classes = np.arange(len(patches.sample))
+    records = patches.stage.map("first centres", classes, np.ndarray.item, lambda label: [pick(label)], 1)
+    return patches.put(np.stack([record["centres"] for record in records.each(classes)]))
 
 
 def measure_cues(patches: Patches, centres: Tensor) -> Cues:
     classes, count, _ = centres.shape
-    labels = np.repeat(np.arange(classes), [len(images) for images in patches.sample])
-    chunks = chunked(np.stack([np.concatenate(patches.sample), labels], axis=1), BATCH)
+    chunks = chunked(as_pairs(patches.sample), BATCH)
 
     def measure(pairs: np.ndarray) -> Sums:
         (tokens, x), label = patches.load(pairs[:, 0]), patches.put(pairs[:, 1])

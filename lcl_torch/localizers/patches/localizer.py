@@ -1,7 +1,9 @@
 """The `patches` localizer, step by step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.localizers.base import Localization
 from lcl_torch.localizers.patches.categories import fit_categories, measure_cues, select_softly
+from lcl_torch.localizers.patches.examples import describe_categories
 from lcl_torch.localizers.patches.objects import find_objects
 from lcl_torch.localizers.patches.patches import Patches, TaggedPatches
 from lcl_torch.localizers.patches.refinement import fit_softmax
@@ -27,10 +30,6 @@ from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 
 
-RPOW = 1.0
-DROUNDS = 1
-
-
 @dataclass(frozen=True)
 class PatchLocalizer:
     """The settings are described in conf/localizer/patches.yaml."""
@@ -39,6 +38,7 @@ class PatchLocalizer:
     sweeps: int
     scorer_penalty: float
     top_share: float
+    learner: Literal["kmeans", "plsa"]
     K: int
     category_share: float
     first_threshold: float
@@ -65,7 +65,7 @@ class PatchLocalizer:
         patches = Patches(features, tags, stage, mean, sample)
 
         scorer = fit_scorer(patches, self.sweeps, self.scorer_penalty, self.top_share)
-        centres = fit_categories(patches, self.K, max(1, self.sweeps // 2))
+        centres = fit_categories(patches, self.K, max(1, self.sweeps // 2), self.learner == "plsa")
         weights = select_softly(centres, scorer, measure_cues(patches, centres))
         maps, threshold = partial(self._first_maps, patches, scorer, centres, weights), self.first_threshold
 
@@ -80,7 +80,8 @@ class PatchLocalizer:
             return [find_objects(own, labels, size, threshold, self.halo) for (own, labels), size in each]
 
         order = features.backbone.order(features.images)
-        return Localization(stage.map("boxes", order, patches.load_tagged, objects, _chunk(stage)), len(tags))
+        records = stage.map("boxes", order, patches.load_tagged, objects, _chunk(stage))
+        return Localization(records, len(tags), describe_categories(patches, centres, weights))
 
     def _first_maps(
         self, patches: Patches, scorer: Tensor, centres: Tensor, weights: Tensor, batch: TaggedPatches
@@ -89,7 +90,7 @@ class PatchLocalizer:
         valid = batch.tokens.valid.flatten(1)
         category = nearest_centre(batch.x[:, None], centres[batch.labels])
         selected = weights[batch.labels].gather(2, category)
-        response = stretch((scorer[batch.labels] @ batch.x.mT).clamp_min(0)) ** RPOW
+        response = stretch((scorer[batch.labels] @ batch.x.mT).clamp_min(0))
         share = torch.where(scorer[batch.labels].any(dim=2, keepdim=True), self.category_share, 1)
         with patches.stage.hardware.autocast():
             return stretch(
@@ -101,9 +102,11 @@ class PatchLocalizer:
         scores = linear_scores(batch.x, softmax[batch.labels]).masked_fill_(batch.labels[..., None] < 0, -torch.inf)
         probability = torch.cat([scores, linear_scores(batch.x, softmax[-1:])], dim=1).softmax(dim=1)[:, :-1]
         with patches.stage.hardware.autocast():
-            return diffuse(probability, batch.x, batch.tokens.valid.flatten(1), self.temperature, round(DROUNDS))
+            return diffuse(probability, batch.x, batch.tokens.valid.flatten(1), self.temperature, 1)
 
-    def _masks(self, patches: Patches, maps: "partial[Tensor]", threshold: float, title: str) -> Records:
+    def _masks(
+        self, patches: Patches, maps: Callable[[TaggedPatches], Tensor], threshold: float, title: str
+    ) -> Records:
         def masks(batch: TaggedPatches) -> list[Arrays]:
             above = stretch(maps(batch)) > threshold
             return [{"mask": own.permute(1, 2, 0).numpy()} for own, _ in _unpad(batch, above)]

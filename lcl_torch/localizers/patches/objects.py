@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lcl_torch.ops.boxes import shrink_boxes
 from lcl_torch.ops.masks import mask_boxes, split_components
 from lcl_torch.runtime.store import Arrays
 
@@ -22,10 +23,8 @@ def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: floa
     score = mass / inside.sum(dim=(1, 2)) * (mass / largest.clamp_min(1e-12)).sqrt()
 
     # Tokens see a little past their patch, so masks have a halo. There is none at the image's edge.
-    boxes, grid = mask_boxes(masks), torch.tensor(maps.shape[:0:-1])
-    start, end = boxes[:, :2], boxes[:, 2:]
-    shrink = ((end - start) / 4).clamp_max(halo)
-    boxes = torch.cat([start + shrink * (start > 0), end - shrink * (end < grid)], dim=1)
+    grid = torch.tensor(maps.shape[:0:-1])
+    boxes = shrink_boxes(mask_boxes(masks), halo, grid)
     return {
         "label": labels[source].numpy(),
         "xyxy": (boxes * (torch.from_numpy(size) / grid).repeat(2)).float().numpy(),

@@ -17,6 +17,12 @@ from lcl_torch.runtime.stage import Stage
 BATCH = 40  # images in a step
 
 
+def as_pairs(images_of: list[np.ndarray]) -> np.ndarray:
+    """Each class's images as [pairs, 2]: an image and its class."""
+    labels = np.repeat(np.arange(len(images_of)), [len(images) for images in images_of])
+    return np.stack([np.concatenate(images_of), labels], axis=1)
+
+
 class TaggedPatches(NamedTuple):
     """Images with their own tags only, so that the work does not grow with the number of classes."""
 

@@ -1,25 +1,23 @@
 """The M step: one softmax over all classes and the background, fitted to the current masks."""
 
-import os
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from lcl_torch.data.tags import ABSENT
 from lcl_torch.learners.linear import SoftLabels, SoftmaxClassifier
 from lcl_torch.localizers.patches.patches import BATCH, Patches
 from lcl_torch.runtime.records import Records
 
-RATE = float(os.environ.get("EMRATE", 40.0))
-BAL = float(os.environ.get("BAL", 0.5))
-BGW = float(os.environ.get("BGW", 1.0))
+RATE = 40.0
+TYPICAL_AREA, LEAST_AREA = 0.25, 0.005  # shares of an image
 
 
 def fit_softmax(patches: Patches, masks: Records, title: str, sweeps: int, penalty: float) -> Tensor:
     """[classes + 1, D + 1], the background last. A record of `masks` holds `mask` [H, W, tags] bool."""
     batches, background = patches.batches(title), len(patches.tags.classes)
     untagged = np.setdiff1d(np.arange(len(patches.tags)), patches.tags.pairs[:, 0])
-    untagged = untagged[patches.tags.rest[untagged] == 2]
+    untagged = untagged[patches.tags.rest[untagged] == ABSENT]
 
     def draw(step: int) -> np.ndarray:
         empty = patches.stage.rng(title, step).choice(untagged, min(len(untagged), BATCH // 5), replace=False)
@@ -36,9 +34,9 @@ def fit_softmax(patches: Patches, masks: Records, title: str, sweeps: int, penal
         outside = batch.tokens.valid.flatten(1) * (1 - mask.amax(dim=2))
         # Small objects weigh more for each patch. Tags that this step does not serve give no loss.
         area = mask.sum(dim=1, keepdim=True) / batch.tokens.valid.sum(dim=(1, 2))[:, None, None]
-        weight = mask / mask.sum(dim=2, keepdim=True).clamp_min(1) * (0.25 / area.clamp_min(0.005)) ** BAL
+        weight = mask / mask.sum(dim=2, keepdim=True).clamp_min(1) * (TYPICAL_AREA / area.clamp_min(LEAST_AREA)).sqrt()
         target = weight @ (batch.labels[..., None] == patches.put(classes)).float()
-        target = torch.cat([target, BGW * outside[..., None]], dim=2).flatten(0, 1).T
+        target = torch.cat([target, outside[..., None]], dim=2).flatten(0, 1).T
         return SoftLabels(batch.x.flatten(0, 1), target, patches.put(np.append(classes, background)))
 
     steps = sweeps * batches.steps_per_sweep
