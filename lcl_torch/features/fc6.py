@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,8 +30,8 @@ CPU_PIXELS, GPU_PIXELS = 2**20, 2**24  # of warped regions in one pass
 class WarpedRegions:
     """An `Extractor` of `xyxy` [R, 4], and `x` [R, 4096] int8 with its `scale`."""
 
-    title: ClassVar[str] = "fc6 features"
-    chunk_size: ClassVar[int] = 4
+    title = "fc6 features"
+    chunk_size = 4
 
     proposals: Extractor  # run again here: that is little beside the CNN
     most: int
@@ -59,7 +59,7 @@ class WarpedRegions:
     def _network(self) -> nn.Module:
         layers = _vgg16(self._file) if self.cnn == "vgg16" else _alexnet(self._file)
         network = nn.Sequential(*layers, nn.ReLU()).eval().to(self.hardware.device, self.hardware.dtype)
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     def order(self, images: Images) -> np.ndarray:
         return np.arange(len(images))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import ClassVar
 
 import numpy as np
 
@@ -21,8 +20,8 @@ from lcl_torch.runtime.store import Arrays
 class ListedProposals:
     """An `Extractor` of `xyxy` [N, 4]. Categories and scores in the file are not read."""
 
-    title: ClassVar[str] = "region proposals"
-    chunk_size: ClassVar[int] = 256
+    title = "region proposals"
+    chunk_size = 256
 
     file: Path
 

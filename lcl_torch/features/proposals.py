@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -32,7 +31,7 @@ def thinned(boxes: np.ndarray, most: int) -> np.ndarray:
 class SelectiveSearch:
     """An `Extractor` of `xyxy` [N, 4] float32."""
 
-    title: ClassVar[str] = "region proposals"
+    title = "region proposals"
 
     size: int  # the long side at which images are segmented
     scale: int  # the segmentation's k: larger gives fewer, larger regions

@@ -26,7 +26,7 @@ PADDING = 64  # regions are padded to a multiple of this: a CPU compiles its bf1
 
 # A record for each image: `xyxy` [R, 4], and the features `x` [R, D] int8 with their `scale` [R, 1].
 Describe = Callable[[np.ndarray], list[Arrays]]
-_warped_regions = lru_cache(maxsize=1)(WarpedRegions)  # the stages of a run share one network
+_warped_regions: Callable[..., Extractor] = lru_cache(maxsize=1)(WarpedRegions)  # the stages of a run share one network
 
 
 @dataclass(frozen=True)

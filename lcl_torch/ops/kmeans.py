@@ -8,7 +8,7 @@ from torch import Tensor
 def nearest_centre(x: Tensor, centres: Tensor) -> Tensor:
     """Points [..., N, D] and centres [..., K, D] to the nearest centre's index [..., N]."""
     closeness = (x @ centres.mT.to(x.dtype)).float() - centres.square().sum(dim=-1)[..., None, :] / 2
-    return closeness.max(dim=-1).indices  # several times faster than argmax on a CPU
+    return closeness.argmax(dim=-1)
 
 
 def sum_by_cluster(values: Tensor, cluster: Tensor, weight: Tensor, n_clusters: int) -> tuple[Tensor, Tensor]:

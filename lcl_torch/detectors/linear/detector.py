@@ -46,7 +46,7 @@ class LinearDetector:
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor]) -> Self:
-        return cls(**{**settings, "regions": RegionSettings(**settings["regions"])}, **weights)
+        return cls(RegionSettings(**settings["regions"]), settings["gain"], settings["nms_iou"], **weights)
 
     def settings(self) -> dict[str, Any]:
         return {"regions": asdict(self.regions), "gain": self.gain, "nms_iou": self.nms_iou}

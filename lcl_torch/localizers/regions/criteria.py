@@ -16,7 +16,7 @@ from lcl_torch.learners.squared_hinge import Examples, OfflineSVM
 from lcl_torch.localizers.regions.categories import Categories
 from lcl_torch.localizers.regions.samples import ClassRegions, Sample
 from lcl_torch.localizers.regions.selection import Top, examples, top_regions
-from lcl_torch.ops.boxes import box_iou
+from lcl_torch.ops.boxes import box_area, box_iou
 from lcl_torch.ops.kmeans import nearest_centre
 from lcl_torch.ops.regions import ranking_precision, super_vectors
 from lcl_torch.ops.svm import balanced, svm_scores
@@ -85,13 +85,14 @@ def consensus(tried: Sequence[Candidates]) -> list[Tensor]:
 
     Such categories show the object, a part of it, or the object in its context, so the object's box lies between them.
     """
-    positives = tried[0].regions.positives
     boxes = torch.cat([own.boxes for own in tried], dim=1)
-    score = torch.cat([own.top.score[..., 0] for own in tried], dim=1)
-    sides = score[:positives], score[positives:] if tried[0].regions.has_negatives else torch.zeros_like(score)
-    (spread, mean), (other_spread, other_mean) = (torch.var_mean(side, dim=0, correction=0) for side in sides)
-    separation = (mean - other_mean) / (spread + other_spread + 1e-6).sqrt()
-    weight = (separation.clamp_min(1e-3) ** VOTE_POWER) * torch.cat([own.categories.used for own in tried])
+    if tried[0].regions.has_negatives:
+        sides = torch.cat([own.top.score[..., 0] for own in tried], dim=1).tensor_split([len(boxes)])
+        (spread, mean), (other_spread, other_mean) = (torch.var_mean(side, dim=0, correction=0) for side in sides)
+        trust = (mean - other_mean) / (spread + other_spread + 1e-6).sqrt()
+    else:  # the surest categories would then be small parts, such as eyes, so size has to stand in
+        trust = box_area(boxes).mean(dim=0).sqrt()
+    weight = trust.clamp_min(1e-3) ** VOTE_POWER * torch.cat([own.categories.used for own in tried])
     weight, voters = weight.topk(min(VOTERS, len(weight)))
     return [box_iou(own.boxes[:, :, None], boxes[:, None, voters]).mean(dim=0) @ weight / weight.sum() for own in tried]
 
