@@ -3,16 +3,20 @@
 import hashlib
 import logging
 import os
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from lcl_torch.errors import UserError
 
 RANDOM = "random"  # untrained weights, for timing and for tests
 WEIGHTS_FILE = "model.safetensors"
+RANDOM_FILLS = {"uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
 
 
 def find_weights(name: str, weights: str | None) -> Path | None:
@@ -57,12 +61,21 @@ def checksum(file: Path | None) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
+class _NoRandomStart(TorchFunctionMode):
+    """Weights that a file will replace start as NaN: that is quicker than drawing them, and shows any that it lacks."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) in RANDOM_FILLS:
+            return nn.init.constant_(args[0] if args else kwargs["tensor"], torch.nan)
+        return func(*args, **(kwargs or {}))
+
+
 def create_model(name: str, file: Path | None, **options: Any) -> nn.Module:
     """The frozen model, without its classifier."""
     import timm
 
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), _NoRandomStart() if file else nullcontext():
             torch.default_generator.manual_seed(0)
             model = timm.create_model(
                 name,
@@ -74,4 +87,7 @@ def create_model(name: str, file: Path | None, **options: Any) -> nn.Module:
     except Exception as error:  # safetensors and torch each have errors of their own
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{file or RANDOM} does not load as the backbone {name}: {cause}") from error
+    for key, values in model.named_parameters():  # timm passes over missing weights when it drops a classifier
+        if values.flatten()[:1].isnan().any():
+            raise UserError(f"{file} does not load as the backbone {name}: it has no {key}.")
     return model.eval().requires_grad_(False)
