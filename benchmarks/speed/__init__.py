@@ -1,0 +1,1 @@
+"""lcl_torch beside its fastest peers: `python -m benchmarks`."""

@@ -1,0 +1,51 @@
+"""Proposals from small copies of the images, beside selective search on the images themselves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+
+from benchmarks.speed.inputs import Bench
+from benchmarks.speed.timing import NotRun, Race, Unmatched, quickest
+from lcl_torch.features.bank import FeatureBank
+from lcl_torch.features.proposals import SelectiveSearch
+from lcl_torch.features.selective_search import selective_search
+from lcl_torch.ops.boxes import box_iou
+
+OPENCV_SCALE = 150  # its default
+LEEWAY = 0.02  # of recall: on a few dozen images that is one object
+
+
+def proposals(bench: Bench, large: bool) -> Race:
+    if not hasattr(cv2, "ximgproc"):
+        raise NotRun("this OpenCV lacks its contrib modules")
+    data = bench.dataset(bench.images or (24 if large else 4))
+    images, truth, everyone = data.images, data.truth, np.arange(len(data.images))
+    assert truth is not None
+    truth = truth[~truth.difficult]
+    features = FeatureBank(images, bench.backbone, bench.engine, cache=None)
+    settings = bench.defaults("localizer", "localizer=regions").regions
+    default = SelectiveSearch(settings.search_size, settings.search_scale, settings.min_width)
+
+    def peer() -> list[np.ndarray]:
+        search = delayed(selective_search)
+        return Parallel(bench.threads)(search(np.asarray(images.open(at)), OPENCV_SCALE) for at in everyone)
+
+    def ours(size: int) -> list[np.ndarray]:
+        return [record["xyxy"] for record in features.read(replace(default, size=size), everyone)]
+
+    def recall(found: Sequence[np.ndarray]) -> float:
+        best = [
+            box_iou(box, torch.tensor(found[at]).float()).max() for at, box in zip(truth.image, truth.xyxy, strict=True)
+        ]
+        return float((torch.stack(best) >= 0.5).float().mean())
+
+    level = recall(peer())
+    best = quickest({"": (ours, range(default.size, 501, 50))}, lambda found: recall(found) >= level - LEEWAY, bench)
+    if best is None:
+        raise Unmatched(f"no size reached OpenCV's recall of {level:.1%}")
+    note = f"{len(images)} images, {len(truth)} objects: recall {recall(best.outcome):.1%} at {best.setting} pixels"
+    return Race(best.work, peer, f"{note} against {level:.1%} of OpenCV's fast selective search at full size")

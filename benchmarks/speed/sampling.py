@@ -1,0 +1,72 @@
+"""The Gibbs sampler beside the sequential one, on words drawn from the model itself."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.gibbs import sequential_sweep
+from benchmarks.speed.inputs import Bench
+from benchmarks.speed.timing import Race, Unmatched
+from lcl_torch.learners.gibbs import GibbsSampler
+from lcl_torch.ops.gibbs import Mixture, Tokens, count, log_joint
+from lcl_torch.runtime.seeds import numpy_rng
+
+CLASSES, WORDS, SWEEPS = 12, 300, 40
+
+
+def drawn_tokens(size: int, parts: int) -> Tokens:
+    rng = numpy_rng("words")
+
+    def pick(odds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A column for each of `rows`. The rows' distributions lie end to end, so one search serves them all."""
+        cells = np.searchsorted(odds.cumsum(), rows + rng.random(size))
+        return (cells - rows * odds.shape[1]).clip(0, odds.shape[1] - 1)
+
+    group = rng.integers(CLASSES, size=size)
+    part = pick(rng.dirichlet(np.full(parts, 0.3), CLASSES), group)
+    word = pick(rng.dirichlet(np.full(WORDS, 0.1), parts), part)
+    position = (rng.uniform(-0.35, 0.35, (parts, 2))[part] + rng.normal(0, 0.1, (size, 2))).clip(-0.5, 0.5)
+    ones = np.ones(size, np.float32)
+    return Tokens(*(torch.from_numpy(column)[None] for column in (word, group, position, ones, ones)))
+
+
+def gibbs(bench: Bench, large: bool) -> Race:
+    settings, device = bench.defaults("localizer", "localizer=parts_paper").model, bench.hardware.device
+    size = (2_000_000 if bench.hardware.on_gpu else 50_000) if large else 5_000
+    parts = settings.parts_per_class * CLASSES
+    tokens, alpha = drawn_tokens(size, parts), torch.full((1, CLASSES, parts), settings.alpha / parts)
+    mixture = Mixture(alpha, tokens.word[:, :0], WORDS, parts, settings.beta, settings.positions)
+    start = torch.from_numpy(numpy_rng("start").integers(parts, size=(1, 1, size)))
+    on_device = (
+        replace(mixture, alpha=alpha.to(device), owned=mixture.owned.to(device)),
+        Tokens(*(column.to(device) for column in tokens)),
+        start.to(device),
+    )
+
+    def peer() -> Tensor:
+        slots, rng, first = start.clone(), numpy_rng("peer"), count(mixture, tokens, start)
+        arrays = tuple(column[0].numpy() for column in tokens[:3])
+        counts = tuple(c.numpy() for c in (first.mixing[0, 0], first.moments[0, 0], first.words[0], first.sizes[0]))
+        priors = (settings.alpha / parts, mixture.beta, mixture.positions.nu - mixture.positions.kappa)
+        for _ in range(SWEEPS):
+            sequential_sweep(arrays, counts, priors, slots[0, 0].numpy(), rng.random(size))
+        return slots
+
+    def ours(sweeps: int) -> Tensor:
+        """The log joint after each sweep."""
+        sampler, chain = GibbsSampler(*on_device, settings.blocks), torch.arange(1, device=device)
+        rng, joints = torch.Generator(device).manual_seed(0), []
+        for _ in range(sweeps):
+            sampler.learn((chain, torch.rand(start.shape, generator=rng, device=device)))
+            joints.append(sampler.log_joint)
+        return torch.cat(joints).cpu()
+
+    slots = peer()
+    reached = (ours(3 * SWEEPS) >= log_joint(mixture, count(mixture, tokens, slots), tokens, slots)).nonzero()
+    if not len(reached):
+        raise Unmatched(f"{3 * SWEEPS} sweeps did not reach the log joint of {SWEEPS} sequential ones")
+    sweeps = int(reached[0]) + 1
+    note = f"{size:,} words, {parts} parts: {sweeps} sweeps against {SWEEPS} sequential ones in numba, on one thread"
+    return Race(lambda: ours(sweeps), peer, note)

@@ -1,0 +1,131 @@
+"""Time two sides in turn, and judge their ratio."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from statistics import median
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+
+from benchmarks.speed.inputs import Bench
+from benchmarks.speed.rows import ROWS
+
+T = TypeVar("T")
+
+REST = 0.2  # seconds, for the thread pool of one side to stop spinning before the other side starts
+
+
+class NotRun(Exception):
+    """This machine lacks what the row needs."""
+
+
+class Unmatched(Exception):
+    """lcl_torch did not reach the peer's quality, which misses the target at any speed."""
+
+
+class Race(NamedTuple):
+    """Both sides are warm, and known to reach the same quality."""
+
+    ours: Callable[[], object]
+    peer: Callable[[], object] | float  # or the seconds allowed
+    note: str
+    peer_share: float = 1  # of the whole work that `peer` does
+    remark: Callable[[float, float], str] | None = None  # on the median seconds: ours, and the peer's
+
+
+def seconds_of(work: Callable[[], object], clock: Callable[[], float]) -> float:
+    time.sleep(REST)
+    start = clock()
+    work()
+    return clock() - start
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    name: str
+    setting: Any
+    work: Callable[[], T]
+    outcome: T
+
+
+Ladder = tuple[Callable[[Any], T], Iterable[Any]]  # a method, and its settings from the cheapest up
+
+
+def quickest(ladders: Mapping[str, Ladder[T]], good: Callable[[T], bool], bench: Bench) -> Entry[T] | None:
+    """Of each method's first setting that is good enough, the one that takes the least time."""
+    best, least = None, math.inf
+    for name, (method, settings) in ladders.items():
+        for setting in settings:
+            start = bench.clock()
+            outcome = method(setting)
+            seconds = bench.clock() - start
+            if seconds >= least:
+                break
+            if good(outcome):
+                best, least = Entry(name, setting, partial(method, setting), outcome), seconds
+                break
+    return best
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    target: float
+    at_most: bool
+    note: str
+    ours: list[float] = field(default_factory=list)
+    peer: list[float] = field(default_factory=list)
+    ran: bool = True
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ours / peer if self.at_most else peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
+
+    @property
+    def verdict(self) -> str:
+        if not self.ratios:
+            return "missed" if self.ran else "not run"
+        ratio = median(self.ratios)
+        return "met" if (ratio <= self.target if self.at_most else ratio >= self.target) else "missed"
+
+    def as_json(self) -> dict[str, Any]:
+        ratios = self.ratios
+        return {
+            "name": self.name,
+            "ratio": median(ratios) if ratios else None,
+            "target": self.target,
+            "bound": "at most" if self.at_most else "at least",
+            "verdict": self.verdict,
+            "seconds": self.ours,
+            "peer_seconds": self.peer,
+            "note": self.note,
+        }
+
+    def __str__(self) -> str:
+        ratio = seconds = ""
+        if ratios := self.ratios:
+            ratio = f"{median(ratios):.3g}x ({min(ratios):.3g} to {max(ratios):.3g})"
+            seconds = f"{median(self.ours):.3g} s against {median(self.peer):.3g} s"
+        target = f"{'<=' if self.at_most else '>='} {self.target:g}x"
+        return f"{self.name:<21}{ratio:<25}{target:<9}{self.verdict:<9}{seconds}\n    {self.note}"
+
+
+def measure(name: str, size: str, bench: Bench, repeats: int | None) -> Result:
+    row, hardware = ROWS[name], bench.hardware
+    target = (hardware.on_gpu and row.gpu_target) or (hardware.dtype == torch.float32 and row.fp32_target) or row.target
+    result = partial(Result, f"{name}/{size}", target, row.at_most)
+    try:
+        race = getattr(import_module(f"benchmarks.speed.{row.module}"), name)(bench, size == "large")
+    except ModuleNotFoundError as error:
+        return result(f"{error.name} is not installed: see the extra `bench`", ran=False)
+    except (NotRun, Unmatched) as error:
+        return result(str(error), ran=isinstance(error, Unmatched))
+    ours, peer = [], []
+    for _ in range(repeats or (1 if row.slow else 3)):
+        peer.append(seconds_of(race.peer, bench.clock) / race.peer_share if callable(race.peer) else race.peer)
+        ours.append(seconds_of(race.ours, bench.clock))
+    return result(race.note + (f"; {race.remark(median(ours), median(peer))}" if race.remark else ""), ours, peer)

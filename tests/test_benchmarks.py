@@ -1,0 +1,67 @@
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from benchmarks.__main__ import main
+from benchmarks.speed import timing
+from benchmarks.speed.rows import ROWS, chosen_rows
+from lcl_torch.errors import UserError
+from lcl_torch.features.weights import create_model
+
+
+def test_rows_are_timed_or_marked_as_not_run(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    monkeypatch.setattr(timing, "REST", 0)
+    main(["ap", "kmeans", "--size", "small", "--images", "60", "--repeats", "2", "--json"])
+    timed, absent = json.loads(capsys.readouterr().out)
+    assert (timed["name"], timed["target"], len(timed["seconds"])) == ("ap/small", 5, 2)
+    ratios = [peer / ours for ours, peer in zip(timed["seconds"], timed["peer_seconds"], strict=True)]
+    assert timed["ratio"] == pytest.approx(sum(ratios) / 2)
+    assert (absent["name"], absent["ratio"], absent["verdict"]) == ("kmeans/small", None, "not run")
+    assert "faiss" in absent["note"]
+
+
+@pytest.mark.parametrize(
+    ("at_most", "ours", "verdict"),
+    [(False, [1, 1, 9], "met"), (False, [1, 3, 3], "missed"), (True, [8, 8, 9], "met"), (True, [8, 9, 9], "missed")],
+)
+def test_the_median_ratio_is_held_to_the_target(at_most, ours, verdict):
+    assert timing.Result("row", 2, at_most, "", ours, [4, 4, 4]).verdict == verdict
+
+
+def test_the_quickest_method_that_is_good_enough_is_chosen():
+    bench = SimpleNamespace(now=0, clock=lambda: bench.now)
+
+    def method(cost, gain):
+        def run(steps):
+            bench.now += cost * steps
+            return gain * steps
+
+        return run, range(1, 9)
+
+    ladders = {"slow": method(10, 6), "quick": method(1, 2), "poor": method(0.1, 0.1), "late": method(2, 2)}
+    best = timing.quickest(ladders, lambda quality: quality >= 6, bench)
+    assert (best.name, best.setting, best.work()) == ("quick", 3, 6)
+    assert timing.quickest(ladders, lambda quality: quality >= 99, bench) is None
+
+
+def test_slow_rows_run_only_by_name_and_unknown_ones_are_refused():
+    assert set(ROWS) - set(chosen_rows([], "cuda")) == {"localizer", "training", "gpu_training"}
+    for name in ("nonsense", "gpu_prediction"):
+        with pytest.raises(UserError, match=name):
+            chosen_rows([name], "cpu")
+
+
+def test_a_file_that_lacks_a_weight_is_refused_and_not_filled_at_random(tmp_path):
+    weights = create_model("test_resnet", None).state_dict()
+    save_file(weights, tmp_path / "whole.safetensors")
+    loaded = create_model("test_resnet", tmp_path / "whole.safetensors").state_dict()
+    assert all(torch.equal(loaded[key], values) for key, values in weights.items())
+    del weights["layer1.0.conv1.weight"]
+    save_file(weights, tmp_path / "part.safetensors")
+    with pytest.raises(UserError, match=r"has no layer1\.0\.conv1\.weight"):
+        create_model("test_resnet", tmp_path / "part.safetensors")
