@@ -6,7 +6,7 @@ from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.tags import ABSENT, PRESENT, Tags
 
 PRIOR_IMAGES = 10  # a class with this many images leans halfway on the other classes
-SHARE_OF_TYPICAL = 0.6
+SHARE_OF_TYPICAL = 0.72
 FALSE_ALARMS = 0.02  # of the images that show no class, the share that may get a box
 
 
@@ -14,22 +14,22 @@ def choose_thresholds(boxes: Boxes, tags: Tags) -> list[float]:
     """`boxes` are a detector's on the training images, of all classes.
 
     A box is drawn if it scores a good share of what the class's top box typically does in its own
-    images, and more than the class's top box does in nearly all the images that lack it.
+    images, and more than any box of the class does in nearly all the images that show no class.
     """
     top = boxes[boxes.is_best()]
     image, label, score = top.image.numpy(), top.label.numpy(), top.score.numpy()
     state = tags.state_of(image, label)
-    overall = np.median(score[state == PRESENT]) if (state == PRESENT).any() else 0.5
-    order = np.lexsort((-score, label))
-    thresholds = []
-    for rows, lacking in zip(
-        np.split(order, np.searchsorted(label[order], np.arange(1, len(tags.classes)))), tags.absent_counts, strict=True
-    ):
-        own, false = score[rows[state[rows] == PRESENT]], score[rows[state[rows] == ABSENT]]
-        typical = (len(own) * np.median(own if len(own) else overall) + PRIOR_IMAGES * overall) / (
-            len(own) + PRIOR_IMAGES
-        )
-        allowed = int(lacking * FALSE_ALARMS / len(tags.classes))
-        alarm = false[allowed] if allowed < len(false) else 0
-        thresholds.append(round(float(np.clip(alarm, SHARE_OF_TYPICAL * typical, typical)), 4))
+    empty = tags.rest == ABSENT
+    empty[tags.pairs[:, 0]] = False
+    right, false = state == PRESENT, (state == ABSENT) & empty[image]
+    overall = np.median(score[right]) if right.any() else 0.5
+    allowed = int(empty.sum() * FALSE_ALARMS / len(tags.classes))
+
+    order, thresholds = np.lexsort((-score, label)), []
+    for rows in np.split(order, np.searchsorted(label[order], np.arange(1, len(tags.classes)))):
+        own, alarms = score[rows[right[rows]]], score[rows[false[rows]]]
+        own_weight = len(own) / (len(own) + PRIOR_IMAGES)
+        typical = own_weight * (np.median(own) if len(own) else 0) + (1 - own_weight) * overall
+        quiet = alarms[allowed] + 1e-4 if allowed < len(alarms) else 0
+        thresholds.append(round(float(np.clip(quiet, SHARE_OF_TYPICAL * typical, typical)), 4))
     return thresholds

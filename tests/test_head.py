@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lcl_torch import config
+from lcl_torch.data.boxes import Boxes
+from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags
+from lcl_torch.detectors.head.composites import Composer
+from lcl_torch.detectors.head.cutouts import follow_edges
+from lcl_torch.detectors.head.detector import Decoding, HeadDetector
+from lcl_torch.detectors.head.network import Dense, HeadNetwork
+from lcl_torch.detectors.head.targets import Targets, head_losses
+from lcl_torch.detectors.thresholds import choose_thresholds
+from lcl_torch.features.tokens import TokenBatch
+from lcl_torch.localizers.base import Localization
+from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.records import Records
+from lcl_torch.runtime.store import ArrayStore
+
+CPU = Hardware(torch.device("cpu"))
+SIDES = st.tuples(st.integers(2, 9), st.integers(2, 9))
+
+
+def random_tokens(*grids):
+    records = []
+    for grid in grids:
+        values = np.random.default_rng(grid).integers(-99, 99, (*grid, 8), np.int8)
+        ones = np.ones(grid, np.float32)
+        records.append({"last": values, "last_scale": ones[..., None] / 50, "attention": ones, "summary": ones[0, :1]})
+    return TokenBatch.collate(records, ["last"], CPU)
+
+
+@given(SIDES, SIDES)
+def test_an_image_is_not_affected_by_its_batch(grid, other):
+    torch.manual_seed(0)
+    network = HeadNetwork({"last": 8}, 3, 16, [1, 2])
+    torch.nn.init.normal_(network.locate.weight, std=0.1)
+    for alone, batched in zip(network(random_tokens(grid)), network(random_tokens(grid, other)), strict=True):
+        torch.testing.assert_close(alone[0], batched[0, : grid[0], : grid[1]], atol=1e-4, rtol=1e-4)
+
+
+def test_an_unknown_tag_gives_no_loss():
+    tokens, logits = random_tokens((3, 3)), torch.zeros(1, 3, 3, 2, requires_grad=True)
+    empty = {"owner": np.full((3, 3), -1), "label": np.empty(0), "boxes": np.empty((0, 4)), "trust": np.empty(0)}
+    targets = Targets.collate([empty], np.array([[ABSENT, UNKNOWN]]), CPU)
+    sum(
+        head_losses(Dense(logits, torch.ones(1, 3, 3, 4), torch.zeros(1, 3, 3)), targets, tokens, 1).values()
+    ).backward()
+    assert logits.grad[..., 0].gt(0).all()
+    assert logits.grad[..., 1].eq(0).all()
+
+
+@pytest.mark.parametrize("classes", [1, 20])
+def test_no_sure_object_is_lost_to_a_count(classes):
+    """Every patch of a 12 × 12 grid is an object of its own."""
+    tokens = random_tokens((12, 12))
+    corner, label = tokens.cells.flip(-1)[None].float(), torch.arange(144).view(1, 12, 12) % classes
+    logits = 20.0 * torch.nn.functional.one_hot(label) - 10
+    dense = Dense(logits, torch.cat([corner, corner + 1], dim=-1), torch.full((1, 12, 12), 10.0))
+    detector, present = HeadDetector(HeadNetwork({"last": 8}, classes, 4, []), Decoding()), np.zeros((1, classes), bool)
+    record = detector._record(*(x[0].numpy() for x in detector._decode(dense, tokens, present)), [120, 120], present[0])
+    assert (record["score"] > 0.9).sum() == 144
+
+
+@pytest.fixture(scope="module")
+def composer(demo_data, tmp_path_factory):
+    """Composes the demo's true boxes, which have no masks."""
+    store, truth, count = ArrayStore(tmp_path_factory.mktemp("objects")), demo_data.truth, len(demo_data.images)
+    each = [truth[truth.image == image] for image in range(count)]
+    records = [{"label": t.label.numpy(), "xyxy": t.xyxy.numpy(), "score": np.ones(len(t), np.float32)} for t in each]
+    store.append([str(image) for image in range(count)], records)
+    store.refresh()
+    return Composer(demo_data.images, demo_data.tags, Localization(Records(store), count), (9, 12), 8)
+
+
+@given(st.integers(0, 10**6))
+def test_each_patch_of_a_pasted_object_touches_its_box(composer, seed):
+    pixels, scene = composer.compose(np.random.default_rng(seed))
+    assert pixels.shape == (72, 96, 3)
+    assert (scene["owner"] >= 0).any()
+    for number in np.flatnonzero(scene["trust"] == 1):
+        left, top, right, bottom = scene["boxes"][number]
+        assert 0 <= left < right <= 12
+        assert 0 <= top < bottom <= 9
+        rows, columns = np.nonzero(scene["owner"] == number)
+        assert ((rows + 1 > top) & (rows < bottom) & (columns + 1 > left) & (columns < right)).all()
+
+
+def test_a_blurred_mask_is_sharpened_at_the_images_edge():
+    pixels = np.zeros((40, 60, 3), np.uint8)
+    pixels[:, 30:, 1] = 200
+    blurred = np.tile(np.interp(np.arange(60), [20, 40], [0, 255]).astype(np.uint8), (40, 1))
+    steps = np.diff(follow_edges(blurred, pixels, 8)[20].astype(int))
+    assert steps.argmax() == 29
+    assert steps.max() > 100
+
+
+def tags_of(classes, each, empty=0):
+    count = classes * each
+    return Tags.from_pairs(
+        [str(c) for c in range(classes)], count + empty, np.arange(count), np.arange(count) % classes
+    )
+
+
+def test_training_grows_with_the_tags_up_to_a_limit():
+    trainer = config.train_job(config.compose_config("train", ["out=unused"])).detector
+    sizes = [(1, 1), (20, 100), (200, 600), (200, 6000)]
+    tiny, small, large, larger = (trainer.schedule(tags_of(*size)) for size in sizes)
+    assert tiny == (200, 500, 8)
+    assert tiny < small < large == larger
+
+
+def test_thresholds_rise_above_false_alarms_on_empty_images():
+    tags = tags_of(2, 20, empty=20)
+    image, label = torch.arange(60), torch.cat([torch.arange(40) % 2, torch.zeros(20, dtype=torch.int64)])
+    score = torch.cat([torch.full((40,), 0.8), torch.full((20,), 0.7)])
+    noisy, quiet = choose_thresholds(Boxes(image, label, torch.zeros(60, 4), score), tags)
+    assert quiet < 0.7 < noisy < 0.8
