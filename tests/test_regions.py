@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import lcl_torch
 from lcl_torch import UserError
 from lcl_torch.config import compose_config, train_job
+from lcl_torch.data.dataset import open_dataset
+from lcl_torch.data.readers import DataSource
 from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.detectors.linear.detector import LinearDetector
 from lcl_torch.detectors.linear.learner import HardNegativeSVM, RegionBatch
@@ -22,7 +25,8 @@ from lcl_torch.features.region_training import training_bank
 from lcl_torch.localizers.regions.samples import ClassRegions, Schedule
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
-from tests.conftest import TINY_BACKBONE, overrides
+from tests.conftest import DINO, TINY_BACKBONE, command, overrides, public_data
+from tests.test_ranks import ENVIRONMENT, assert_same_boxes
 
 QUICK = {
     "experiment": "lcl",
@@ -104,6 +108,16 @@ def test_classes_with_one_image_none_or_no_negative_and_too_few_regions(demo_fea
     changes = [f"localizer.criterion={criterion}", f"localizer.online={online}", "localizer.online_steps=2"]
     few = ["localizer.K=50", "localizer.T=100", "localizer.regions_per_image=9"]
     assert_a_box_for_each_tag(localize(features, tags, shared, *changes, *few), tags)
+
+
+def test_without_negative_images_it_finds_whole_objects_and_not_their_parts(engine, tmp_path):
+    data = open_dataset(DataSource(str(public_data("raccoon"))).read("train"), engine)
+    data = replace(data, images=data.images.select(np.arange(24)), tags=data.tags.select(np.arange(24)))
+    features = FeatureBank(data.images, Backbone(BackboneSettings(DINO, size=224), engine.hardware), engine, tmp_path)
+    features.prepare(job().localizer.needs(features.backbone))
+    changes = "localizer.K=20", "localizer.regions.most=500"
+    found = localize(features, data.tags, Stage(engine, tmp_path / "state"), *changes)
+    assert corloc(found.boxes, data.truth[data.truth.image < 24], 1) > 0.4
 
 
 def test_no_model_is_scored_on_an_image_or_twin_that_it_learned_from(demo_features, demo_data, shared):
@@ -189,6 +203,20 @@ def test_a_whole_run_on_listed_proposals_predicts(demo, demo_data, tmp_path):
 def test_bad_settings_are_refused(change):
     with pytest.raises(UserError, match=change.partition("=")[0]):
         job(f"localizer.{change}")
+
+
+def test_two_ranks_learn_what_one_does(demo, tmp_path):
+    settings = (
+        QUICK | TINY_BACKBONE | {"detector.sweeps": 5, "trainer.accelerator": "cpu", "trainer.precision": "32-true"}
+    )
+    one, two = lcl_torch.train(demo, out=tmp_path / "one", **settings), tmp_path / "two"
+    done = command(
+        "train", f"data.path={demo}", f"out={two}", *overrides(settings), "trainer.devices=2", env=ENVIRONMENT
+    )
+    assert done.returncode == 0, done.stderr
+    assert_same_boxes(two, one)
+    weights = [load_file(run / "model" / "detector.safetensors") for run in (one, two)]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
 
 
 def test_the_detector_follows_the_localizers_regions_and_has_the_same_defaults():
