@@ -21,11 +21,14 @@ from lcl_torch.ops.tokens import quantize
 from lcl_torch.pipeline import train_on
 from lcl_torch.run import Run
 from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.records import Compute, Records
 from lcl_torch.runtime.seeds import key_of
+from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 
 CLASSES, GRID, WIDTH, STRIDE, NOISE = 200, 4, 32, 16, 0.5
 SECOND_OBJECT_SHARE = 0.2
+LEAST_CHUNK = 128  # images; a pass that asks for one item at a time can take no more
 
 
 class GeneratedTokens(Backbone):
@@ -51,6 +54,18 @@ class GeneratedTokens(Backbone):
         return [{name: array[row] for name, array in arrays.items()} for row in range(len(x))]
 
 
+class LongChunks(Stage):
+    """The stages' own chunks suit images of fifty times as many tokens. Here they would be all overhead."""
+
+    def stream(self, title: str, items: np.ndarray, compute: Compute, chunk_size: int) -> Records:
+        return super().stream(title, items, compute, max(chunk_size, LEAST_CHUNK) if chunk_size > 1 else 1)
+
+
+class GeneratedRun(Run):
+    def begin(self, data: Dataset) -> Stage:
+        return LongChunks(**vars(super().begin(data)))
+
+
 def generate(count: int) -> tuple[np.ndarray, Dataset]:
     """Each image's class in each quarter, or -1, and the data set."""
     rng, labels = np.random.default_rng(0), np.full((count, 4), -1)
@@ -69,7 +84,7 @@ def generate(count: int) -> tuple[np.ndarray, Dataset]:
 def main(count: str, *settings: str) -> None:
     job = train_job(compose_config("train", settings))
     assert job.out
-    with Run.start("train", job) as run:
+    with GeneratedRun.start("train", job) as run:
         labels, data = generate(int(count))
         run.aim(job.out, Listing("generated", Path("absent").absolute(), data.images.names, data.tags))
         train_on(data, GeneratedTokens(labels, run.engine.hardware), job, run)

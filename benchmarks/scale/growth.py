@@ -9,7 +9,7 @@ from benchmarks.scale.commands import ON_CPU, TINY, Figures, Trial, corloc_of, m
 
 CLASSES = 20
 SHORT_TRAINING = ["detector.steps=50", "detector.composites=20"]  # its fixed cost would hide any growth
-NARROW_HEAD = ["detector.channels=16", "detector.dilations=[1]", "detector.composites=0"]
+NARROW_HEAD = ["detector.channels=16", "detector.dilations=[1]", "detector.composites=0", "detector.steps=1500"]
 
 
 def write_squares(folder: Path, count: int, classes: int = CLASSES) -> None:
@@ -37,6 +37,6 @@ def tenfold(trial: Trial) -> Figures:
 
 def large(trial: Trial) -> Figures:
     count, out = trial.images or 404_000, trial.scratch / "run"
-    settings = [f"out={out}", f"cache={trial.scratch / 'cache'}", *ON_CPU, *NARROW_HEAD, *trial.settings]
+    settings = [f"out={out}", f"cache={trial.scratch / 'cache'}", "audit=none", *ON_CPU, *NARROW_HEAD, *trial.settings]
     cost = measure(python("-m", "benchmarks.scale.generated", count, *settings))
     return {"images": count, **cost._asdict(), "corloc": corloc_of(out), "stages": metrics_of(out)["stages"]}
