@@ -65,12 +65,14 @@ def kill_often(name: str, settings: list[str], home: Path, count: int) -> Figure
     while statuses.total() < count:
         title, sent, attempt = str(attempt), SIGNALS[statuses.total() % len(SIGNALS)], attempt + 1
         process, out = begin(title), home / title / "out"
-        process.join(rng.uniform(0, seconds))
+        process.join(wait := rng.uniform(0, seconds))
         if process.is_alive() and process.pid:
             os.kill(process.pid, sent)
         process.join()
-        if not (out / "metrics.json").exists():  # else the kill came too late, and does not count
+        if (out / "metrics.json").exists():  # the kill came too late and does not count: runs have become quicker
+            seconds = wait
+        else:
             statuses[f"{sent.name}, status {process.exitcode}"] += 1
             (again := begin(title)).join()
             same += again.exitcode == 0 and same_results(out, home / "whole" / "out") and not (out / "state").exists()
-    return {"killed": count, "same_result": same, "seconds_of_a_run": round(seconds, 1), "endings": statuses}
+    return {"killed": count, "same_result": same, "seconds_of_a_run": round(seconds, 2), "endings": statuses}
