@@ -20,7 +20,7 @@ from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.learners.gibbs import GibbsSampler
 from lcl_torch.localizers.parts import FixedParts, PartsLocalizer
-from lcl_torch.ops.gibbs import count, log_joint
+from lcl_torch.ops.gibbs import Mixture, Tokens, count, log_joint
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 
@@ -68,13 +68,19 @@ def sequential_sweep(tokens: tuple, counts: tuple, priors: tuple, slots: np.ndar
             _refresh(moments[k], extra, t[k])
 
 
-def compare(sampler: GibbsSampler, sweeps: int, stage: Stage, clock: Callable[[], float]) -> dict[str, float]:
-    """Seconds of the peer's `sweeps`, and of ours until they reach its log joint. `sampler` has one chain."""
-    mixture, tokens, slots = sampler.mixture, sampler.tokens, sampler.slots.clone()
+def sequential_start(mixture: Mixture, tokens: Tokens, slots: torch.Tensor) -> tuple[tuple, tuple, tuple]:
+    """The first three arguments of `sequential_sweep`, for one chain of one scene."""
     start = count(mixture, tokens, slots)
     arrays = tuple(column[0].numpy() for column in tokens[:3])
     counts = tuple(c.numpy() for c in (start.mixing[0, 0], start.moments[0, 0], start.words[0], start.sizes[0]))
     priors = (float(mixture.alpha[0, 0, 0]), mixture.beta, mixture.positions.nu - mixture.positions.kappa)
+    return arrays, counts, priors
+
+
+def compare(sampler: GibbsSampler, sweeps: int, stage: Stage, clock: Callable[[], float]) -> dict[str, float]:
+    """Seconds of the peer's `sweeps`, and of ours until they reach its log joint. `sampler` has one chain."""
+    mixture, tokens, slots = sampler.mixture, sampler.tokens, sampler.slots.clone()
+    arrays, counts, priors = sequential_start(mixture, tokens, slots)
     sequential_sweep(tuple(a[:0] for a in arrays), counts, priors, slots[0, 0].numpy(), np.empty(0))  # compiles
     theirs, peer_seconds, rng = [], 0.0, stage.rng("peer")
     for _ in range(sweeps):

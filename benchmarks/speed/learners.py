@@ -78,7 +78,7 @@ def kmeans(bench: Bench, large: bool) -> Race:
         models = [faiss.Kmeans(host.shape[2], K, niter=steps) for _ in host]
         for model, points in zip(models, host.numpy(), strict=True):
             model.train(points)
-        return torch.from_numpy(np.stack([model.centroids for model in models]))
+        return torch.from_numpy(np.array([model.centroids for model in models]))
 
     def by_mini_batches(passes: int) -> Tensor:
         model = MiniBatchKMeans(K, max_iter=passes, compute_labels=False, random_state=0)

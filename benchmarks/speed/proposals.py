@@ -32,7 +32,7 @@ def proposals(bench: Bench, large: bool) -> Race:
 
     def peer() -> list[np.ndarray]:
         search = delayed(selective_search)
-        return Parallel(bench.threads)(search(np.asarray(images.open(at)), OPENCV_SCALE) for at in everyone)
+        return Parallel(bench.threads)(search(np.asarray(images.open(at)), OPENCV_SCALE) for at in everyone.tolist())
 
     def ours(size: int) -> list[np.ndarray]:
         return [record["xyxy"] for record in features.read(replace(default, size=size), everyone)]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.gibbs import sequential_sweep
+from benchmarks.gibbs import sequential_start, sequential_sweep
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.timing import Race, Unmatched
 from lcl_torch.learners.gibbs import GibbsSampler
@@ -46,12 +46,9 @@ def gibbs(bench: Bench, large: bool) -> Race:
     )
 
     def peer() -> Tensor:
-        slots, rng, first = start.clone(), numpy_rng("peer"), count(mixture, tokens, start)
-        arrays = tuple(column[0].numpy() for column in tokens[:3])
-        counts = tuple(c.numpy() for c in (first.mixing[0, 0], first.moments[0, 0], first.words[0], first.sizes[0]))
-        priors = (settings.alpha / parts, mixture.beta, mixture.positions.nu - mixture.positions.kappa)
+        slots, rng, state = start.clone(), numpy_rng("peer"), sequential_start(mixture, tokens, start)
         for _ in range(SWEEPS):
-            sequential_sweep(arrays, counts, priors, slots[0, 0].numpy(), rng.random(size))
+            sequential_sweep(*state, slots[0, 0].numpy(), rng.random(size))
         return slots
 
     def ours(sweeps: int) -> Tensor:

@@ -43,7 +43,7 @@ def _download(name: str) -> Path:
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns at every retry
     try:
-        repository = timm.models.get_pretrained_cfg(name).hf_hub_id
+        repository: Any = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
         repository += name if repository.endswith("/") else ""
         cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, WEIGHTS_FILE))
