@@ -39,7 +39,7 @@ def survey(
         findings[rank :: engine.world_size] = own
         reasons |= own_reasons
     rows = np.delete(np.arange(len(names)), list(reasons))
-    kept = [names[row] for row in rows], [sources[row] for row in rows]
+    kept = [names[row] for row in rows.tolist()], [sources[row] for row in rows.tolist()]
     images = Images(*kept, findings["size"][rows], [digest.decode() for digest in findings["digest"][rows]])
     return images, rows, {names[row]: reasons[row] for row in sorted(reasons)}
 

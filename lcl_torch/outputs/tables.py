@@ -22,7 +22,7 @@ def write_boxes(results: Results, file: Path) -> None:
             boxes = list(map(Box, own.label.tolist(), own.xyxy.tolist(), own.score.tolist()))
             yield [box._replace(**_doubts(results, image, box.label)) for box in boxes]
 
-    listed = ((images.names[image], *images.sizes[image].tolist()) for image in by_name)
+    listed = ((images.names[at], int(images.sizes[at, 0]), int(images.sizes[at, 1])) for at in by_name)
     write_coco(file, results.classes, listed, each_image())
 
 

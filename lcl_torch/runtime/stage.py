@@ -128,7 +128,7 @@ class Stage:
             nonlocal last_save
             bar.update()
             if engine.dashboard and learner.steps_done % max(1, steps // POINTS_PER_CURVE) == 0:
-                curves = {"step": learner.steps_done, **learner.curves}
+                curves: dict[str, Any] = {"step": learner.steps_done, **learner.curves}
                 engine.dashboard.log_metrics({f"{title}/{name}": float(value) for name, value in curves.items()})
             if time.monotonic() - last_save > SAVE_EVERY_SECONDS:
                 save()
