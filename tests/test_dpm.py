@@ -190,3 +190,9 @@ def test_a_gpu_trains_as_well_and_scores_as_the_cpu_does(detector, stage, tmp_pa
     torch.testing.assert_close(theirs.score[theirs.is_best()].max(), ours.score.max(), atol=0.02, rtol=0)
     for mine, other in zip(ours.by_image(4), theirs.by_image(4), strict=True):
         assert box_iou(mine.xyxy[0], other.xyxy[0]) > 0.9
+
+
+def test_new_false_alarms_do_not_evict_the_support_vectors():
+    score = np.array([-0.9, -1.0, -2.0, 3, 2, 1, 0.5], np.float32)
+    pool = Examples(np.zeros(7, np.int64), np.arange(7), score, np.zeros((7, 1, 32)), np.zeros((7, 0, 2)))
+    assert pool.hardest(4, carried=3).window.tolist() == [0, 1, 3, 4]

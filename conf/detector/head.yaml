@@ -9,4 +9,4 @@ steps: auto  # a number; auto follows `epochs`, with at least 500
 batch_size: auto  # over all ranks; auto grows from 8 to 64 with the data
 learning_rate: 0.002
 weight_decay: 0.05
-dropout: 0.2  # of input channels
+dropout: 0.15  # of input channels

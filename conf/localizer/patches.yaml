@@ -12,5 +12,5 @@ first_temperature: 0.1  # of the diffusion between similar patches, on that map
 rounds: 2  # of EM
 softmax_penalty: 0.0003  # L2 penalty of the softmax that each round fits
 temperature: 0.09  # of the diffusion on the later maps
-threshold: 0.45  # cut of the later maps, relative to their peak
+threshold: 0.55  # cut of the later maps, relative to their peak
 halo: 0.3  # patches taken off each side of a box

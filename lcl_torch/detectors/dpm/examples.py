@@ -12,6 +12,9 @@ from lcl_torch.ops.distance_transform import move_features
 from lcl_torch.ops.hog import CHANNELS
 from lcl_torch.runtime.store import Arrays
 
+SUPPORT_SCORE = -1.05  # just outside the margin
+SUPPORT_SHARE = 0.6  # of the negatives kept, at most
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -42,10 +45,17 @@ class Examples:
     def __getitem__(self, rows: np.ndarray | slice) -> "Examples":
         return Examples(**{name: column[rows] for name, column in self.record().items()})
 
-    def hardest(self, most: int) -> "Examples":
-        """The `most` highest scores of each row. Of a window found twice, the later find counts."""
+    def hardest(self, most: int, carried: int = 0) -> "Examples":
+        """The `most` highest scores of each row. Of a window found twice, the later find counts.
+
+        Among the first `carried`, which the model was fitted to, its support vectors come first. New false
+        alarms all score higher, and a model fitted to those alone forgets what the others taught it.
+        """
+        supports = np.flatnonzero(self.score[:carried] > SUPPORT_SCORE)
+        supports = supports[ranks(self.row[supports], self.score[supports]) < SUPPORT_SHARE * most]
+        priority = np.where(np.isin(self.window, self.window[supports]), np.inf, self.score)
         latest = len(self) - 1 - np.unique(self.window[::-1], return_index=True)[1]
-        return self[latest[ranks(self.row[latest], self.score[latest]) < most]]
+        return self[latest[ranks(self.row[latest], priority[latest]) < most]]
 
 
 def ranks(group: np.ndarray, score: np.ndarray) -> np.ndarray:

@@ -93,7 +93,7 @@ class PartModelTrainer:
                 positives = miner.positives(f"{title}, objects", model)
             elif number == 1:
                 positives = facing_one_way(miner.positives(f"{title}, objects", model, first=True), model)
-            negatives = miner.negatives(f"{title}, negatives", model, queue[:count], negatives)
-            negatives, queue = negatives.hardest(self.max_negatives), np.roll(queue, -count)
+            candidates = miner.negatives(f"{title}, negatives", model, queue[:count], negatives)
+            negatives, queue = candidates.hardest(self.max_negatives, len(negatives)), np.roll(queue, -count)
             model, negatives = refit(f"{title}, filters", model, positives, negatives, self.cost, self.steps, stage)
         return model

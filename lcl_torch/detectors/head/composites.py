@@ -20,8 +20,8 @@ from lcl_torch.runtime.store import Arrays
 MOSAIC_SHARE = 0.3  # of the composites have four backdrops, which shows small objects in their own context
 OWN_CLASS_SHARE = 0.5  # of the backdrops show the class that is pasted
 MOST_GROUPS, MOST_IN_GROUP, MOST_IN_BACKDROP = 3, 5, 16
-EXTENTS = (0.085, 0.6)  # of a pasted object, as shares of the composite's long side
-SPACINGS = (0.55, 1.1)  # between the centres of neighbours, where 1 is touching
+EXTENTS = (0.09, 0.7)  # of a pasted object, as shares of the composite's long side
+SPACINGS = (0.65, 1.25)  # between the centres of neighbours, where 1 is touching
 LEAST_VISIBLE = 0.3  # of an object, for its box to be taught
 MOSTLY_VISIBLE = 0.8  # of a backdrop's object, for its box to stay as it was found
 SOLID = [0] * 128 + [255] * 128

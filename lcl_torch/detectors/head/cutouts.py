@@ -10,13 +10,13 @@ from lcl_torch.data.tags import PRESENT, Tags
 from lcl_torch.localizers.base import Localization
 from lcl_torch.ops.boxes import box_area
 
-KEPT_SHARE = 0.6  # of each class's images give a cut-out
+KEPT_SHARE = 0.5  # of each class's images give a cut-out
 LARGE_ENOUGH = 0.2  # of its image: the halo of a larger object's mask no longer matters
 CUT_SIDE_MERIT = 0.8  # for each side that the image's edge cuts off
 MOST_ENLARGED = 2.0  # against the size at which the backbone saw the object
 FLAT_VARIANCE = 100  # of 8-bit colours: a mask follows only the edges that vary more
 # A mask's edge, at one half, lies out in its halo. Opacity rises between these two values instead.
-OPACITY = np.interp(np.arange(256) / 255, [0.6, 0.76], [0, 255]).astype(int).tolist()
+OPACITY = np.interp(np.arange(256) / 255, [0.66, 0.82], [0, 255]).astype(int).tolist()
 
 
 def choose_cutouts(images: Images, tags: Tags, found: Localization) -> dict[int, np.ndarray]:

@@ -13,7 +13,9 @@ import torch.nn.functional as F
 from lcl_torch.data.tags import PRESENT
 from lcl_torch.runtime.store import Arrays
 
-FOUND_TRUST = 0.1  # in a box that was found, which may span a crowd, against one that was pasted
+# In a box that was found, which may span a crowd, against one that was pasted. Much lower, and the head learns
+# to tell composites from photos and fits only the former: at 0.03, mAP on VOC fell by 5 to 25 points.
+FOUND_TRUST = 0.22
 LEAST_SCORE = 0.25  # of an object that is not its class's best in the image
 MOST_OBJECTS = 256
 

@@ -16,7 +16,7 @@ from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.store import Arrays
 
 TYPICAL_AREA = 64.0  # patches of an object whose patches weigh 1 each
-BOX_WEIGHT = 8.0
+BOX_WEIGHT = 12.0
 
 
 class Targets(NamedTuple):
