@@ -29,10 +29,10 @@ def part(rng: np.random.Generator, faulty: bool) -> Scene:
         pen.circle((across, down), radius, fill=(35, 35, 40), outline=(215, 215, 215), width=3)
     if not faulty:
         return picture.filter(ImageFilter.GaussianBlur(0.6)), []
-    angle, radius = rng.uniform(0, 2 * np.pi), rng.uniform(80, 195)
+    angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(80, 195)
     stroke = rng.uniform(30, 60, 2) * rng.choice([-1, 1], 2)
     points = np.linspace(-0.5, 0.5, 7)[:, None] * stroke + rng.normal(0, 3, (7, 2))
-    points = (points + [x + radius * np.cos(angle), y + radius * np.sin(angle)]).clip(2, PART_SIDE - 3)
+    points = (points + np.array([x + distance * np.cos(angle), y + distance * np.sin(angle)])).clip(2, PART_SIDE - 3)
     pen.line(points.ravel().tolist(), (85, 70, 60), 3)
     box = np.concatenate([points.min(axis=0) - 2, points.max(axis=0) + 2]).astype(int).tolist()
     return picture.filter(ImageFilter.GaussianBlur(0.6)), [("scratch", box)]

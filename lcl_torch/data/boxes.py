@@ -57,7 +57,8 @@ class Boxes(_BoxTable):
 
     @classmethod
     def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
-        none = cls(*torch.empty(2, 0, dtype=torch.int64), torch.empty(0, 4), torch.empty(0))
+        numbers = torch.empty(0, dtype=torch.int64)
+        none = cls(numbers, numbers, torch.empty(0, 4), torch.empty(0))
         return cls(*(torch.cat([getattr(part, column.name) for part in (none, *parts)]) for column in fields(cls)))
 
     def by_image(self, count: int) -> Iterator["Boxes"]:

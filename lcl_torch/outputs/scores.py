@@ -7,7 +7,7 @@ GROUPS = {
     "localizer": "localizer",
     "detector": "detector",
     "detector/recognition": "whole images",
-    "audit/recognition": "held-out images",
+    "audit/recognition": "held-out tags",
 }
 NAMES = {
     "corloc": "CorLoc",

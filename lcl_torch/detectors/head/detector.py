@@ -73,10 +73,8 @@ class HeadDetector:
             present = np.zeros((len(images), network.classes), bool) if tags is None else tags.states(images) == PRESENT
             with hardware.autocast():
                 dense = network(tokens)
-            found = zip(*(part.cpu().numpy() for part in self._decode(dense, tokens, present)), strict=True)
-            return [
-                self._record(*parts, size, own) for parts, size, own in zip(found, sizes[images], present, strict=True)
-            ]
+            labels, boxes, scores = (part.cpu().numpy() for part in self._decode(dense, tokens, present))
+            return list(map(self._record, labels, boxes, scores, sizes[images], present))
 
         order = features.backbone.order(features.images)
         records = stage.map("detecting", order, load, find, 64 if hardware.on_gpu else 8)
