@@ -13,4 +13,4 @@ min_overlap: 0.65  # the IoU with the localizer's box within which a window may 
 min_object_score: 0.25  # from which a box that is not its tag's best is learnt from
 max_objects: 1000  # of each class
 negative_images: 600  # searched in all the part rounds together
-max_negatives: 2500  # kept for each component
+max_negatives: 5000  # kept for each component; well below 8 × negative_images, a component can forget and degenerate

@@ -13,7 +13,7 @@ from lcl_torch.ops.hog import CHANNELS
 from lcl_torch.runtime.store import Arrays
 
 SUPPORT_SCORE = -1.05  # just outside the margin
-SUPPORT_SHARE = 0.6  # of the negatives kept, at most
+SUPPORT_SHARE = 0.75  # of the negatives kept, at most
 
 
 @dataclass(frozen=True)

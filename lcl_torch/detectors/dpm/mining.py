@@ -22,7 +22,7 @@ from lcl_torch.runtime.store import Arrays
 
 OBJECTS_PER_SHEET = 8
 READINGS = 3  # examples from each object: more than one keeps the filters from learning its alignment by heart
-FALSE_ALARMS_PER_IMAGE = 16  # for each component
+FALSE_ALARMS_PER_IMAGE = 8  # for each component
 HARD_SCORE = -1.05  # a negative below -1 has no loss, but one just below soon may
 FEW_NEGATIVE_IMAGES = 10  # a class with fewer also learns from the background of its own images
 BACKGROUND_IOU = 0.3
