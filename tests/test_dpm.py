@@ -8,11 +8,13 @@ from PIL import Image, ImageOps
 
 import lcl_torch
 from lcl_torch.config import build, compose_config
+from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.images import Images
 from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.detectors.dpm.detector import PartModelDetector
 from lcl_torch.detectors.dpm.examples import Examples, features
 from lcl_torch.detectors.dpm.model import mirror_roots
+from lcl_torch.detectors.dpm.objects import findable
 from lcl_torch.detectors.dpm.scanning import Scanner
 from lcl_torch.detectors.dpm.starts import blank_model, facing_one_way, with_parts
 from lcl_torch.errors import UserError
@@ -196,3 +198,11 @@ def test_new_false_alarms_do_not_evict_the_support_vectors():
     score = np.array([-0.9, -1.0, -2.0, 3, 2, 1, 0.5], np.float32)
     pool = Examples(np.zeros(7, np.int64), np.arange(7), score, np.zeros((7, 1, 32)), np.zeros((7, 0, 2)))
     assert pool.hardest(4, carried=3).window.tolist() == [0, 1, 3, 4]
+
+
+def test_objects_that_no_level_shows_are_not_learnt_from():
+    side = torch.tensor([100.0] * 12 + [20.0] * 5)
+    xyxy = torch.stack([0 * side, 0 * side, side, side], dim=1)
+    label = torch.tensor([0] * 15 + [1] * 2)
+    kept = findable(Boxes(torch.zeros(17, dtype=torch.int64), label, xyxy, side / 100), np.array([[500, 375]]), 0.015)
+    assert kept.label.tolist() == [0] * 12 + [1] * 2

@@ -11,6 +11,6 @@ steps: 45  # of the SVM solver in each round
 cost: 1.1  # the SVM's C is this over sqrt(a component's positive examples × its cells)
 min_overlap: 0.65  # the IoU with the localizer's box within which a window may move
 min_object_score: 0.25  # from which a box that is not its tag's best is learnt from
-max_objects: 1000  # of each class
+max_objects: 250  # of each class; more need more negative_images, or false alarms never get rare
 negative_images: 600  # searched in all the part rounds together
-max_negatives: 5000  # kept for each component; well below 8 × negative_images, a component can forget and degenerate
+max_negatives: 5000  # kept for each component

@@ -3,11 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.tags import PRESENT, Tags
 from lcl_torch.detectors.dpm.examples import ranks
 from lcl_torch.detectors.dpm.model import LONGEST, SHORTEST
+from lcl_torch.ops.boxes import box_area
+
+LEAST_SHARE, FEWEST = 0.75, 10
 
 
 class Objects(NamedTuple):
@@ -43,6 +47,16 @@ class Objects(NamedTuple):
         shapes = root_shapes_up_to(area)
         misfit = np.abs(np.log(shapes[:, 1] / shapes[:, 0] / median[:, None])) + np.log(area / shapes.prod(axis=1)) / 2
         return shapes[misfit.argmin(axis=1)].reshape(classes, components, 2)
+
+
+def findable(boxes: Boxes, sizes: np.ndarray, root_share: float) -> Boxes:
+    """Without the boxes well under a root, which covers `root_share` of the square on an image's long side.
+
+    No level of the pyramid shows them, and enlarged they teach only that blur is the class. Each class
+    keeps its largest few, whatever their size.
+    """
+    share = box_area(boxes.xyxy).numpy() / sizes.max(axis=1)[boxes.image.numpy()] ** 2
+    return boxes[torch.from_numpy((share >= LEAST_SHARE * root_share) | (ranks(boxes.label.numpy(), share) < FEWEST))]
 
 
 def root_shapes_up_to(area: int) -> np.ndarray:

@@ -11,13 +11,14 @@ from lcl_torch.detectors.dpm.examples import Examples
 from lcl_torch.detectors.dpm.fitting import refit
 from lcl_torch.detectors.dpm.mining import Miner
 from lcl_torch.detectors.dpm.model import CLASSES_AT_ONCE, LONGEST, SHORTEST, PartModel
-from lcl_torch.detectors.dpm.objects import Objects
+from lcl_torch.detectors.dpm.objects import Objects, findable
 from lcl_torch.detectors.dpm.starts import blank_model, facing_one_way, with_parts
 from lcl_torch.detectors.dpm.views import Scales
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.localizers.base import Localization
+from lcl_torch.ops.hog import CELL
 from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.stage import Stage
 
@@ -60,7 +61,8 @@ class PartModelTrainer:
         return []
 
     def train(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> PartModelDetector:
-        objects = Objects.choose(found.boxes, tags, self.min_object_score, self.max_objects, self.components)
+        boxes = findable(found.boxes, features.images.sizes, self.root_area * (CELL / self.size) ** 2)
+        objects = Objects.choose(boxes, tags, self.min_object_score, self.max_objects, self.components)
         if not len(objects.label):
             raise UserError(
                 "The localizer found no box for any trusted tag, so detector=dpm has nothing to learn from."
