@@ -10,13 +10,13 @@ from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.localizers.base import Localization
+from lcl_torch.localizers.objects import find_objects
 from lcl_torch.localizers.parts.base import LearnedParts
 from lcl_torch.localizers.parts.descriptors import MserWords, TokenWords
 from lcl_torch.localizers.parts.fixed import FixedParts
 from lcl_torch.localizers.parts.moving import MovingParts
 from lcl_torch.localizers.parts.pictures import draw_pictures
 from lcl_torch.localizers.parts.words import Corpus, WordBatch, fit_codebook, quantize
-from lcl_torch.localizers.patches.objects import find_objects
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays

@@ -16,9 +16,9 @@ from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.localizers.base import Localization
+from lcl_torch.localizers.objects import find_objects
 from lcl_torch.localizers.patches.categories import fit_categories, measure_cues, select_softly
 from lcl_torch.localizers.patches.examples import describe_categories
-from lcl_torch.localizers.patches.objects import find_objects
 from lcl_torch.localizers.patches.patches import Patches, TaggedPatches
 from lcl_torch.localizers.patches.refinement import fit_softmax
 from lcl_torch.localizers.patches.scorer import fit_scorer
