@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from sklearn import cluster, decomposition, svm
 
 from lcl_torch import PLSA, KMeans, LinearSVM, UserError
+from lcl_torch.learners import estimators
 from lcl_torch.learners.kmeans import GroupedPoints
 from lcl_torch.learners.plsa import OfflinePLSA, OnlinePLSA
-from lcl_torch.learners.squared_hinge import Examples, OfflineSVM, OnlineSVM
+from lcl_torch.learners.squared_hinge import Examples, OfflineSVM, OnlineSVM, PreconditionedSVM
 from lcl_torch.ops import plsa
 from lcl_torch.ops.svm import balanced, penalised, svm_sums
 
@@ -119,6 +120,49 @@ def test_svms_reach_the_objective_of_scikit_learn(precision, penalty):
     ours = LinearSVM(penalty=penalty, precision=precision).fit(x, labels + 10)
     np.testing.assert_allclose(objective(ours), objective(theirs), rtol=0.01)
     assert (ours.predict(x).numpy() == theirs.predict(x) + 10).mean() > 0.97
+
+
+def svm_objective(model, x, labels):
+    sides = torch.where(labels[:, None] == model.classes_, 1, -1)
+    slack = (1 - sides * model.decision_function(x)).clamp_min(0)
+    return float(model.penalty / 2 * model.coef_.square().sum() + slack.square().mean(dim=0).sum())
+
+
+@pytest.mark.parametrize("order", ["sorted", "in turns", "no signal", "outliers"])
+def test_on_many_rows_two_passes_come_near_the_optimum(order, monkeypatch):
+    labels = torch.arange(12_000) // 2000 if order == "sorted" else torch.arange(12_000) % 6
+    torch.manual_seed(0)
+    x = (
+        50
+        + torch.randn(12_000, 40) * torch.linspace(0.2, 3, 40)
+        + (order != "no signal") * torch.randn(6, 40)[labels] / 3
+    )
+    x[1::1100] += 100 * torch.randn(11, 40) * (order == "outliers")  # none is in the sample that sets the rates
+    quick, full = (svm_objective(LinearSVM(0.05, passes).fit(x, labels), x, labels) for passes in (2, 200))
+    monkeypatch.setattr(estimators, "SGD_ROWS", 10**9)
+    best = svm_objective(LinearSVM(0.05).fit(x, labels), x, labels)
+    assert full <= 1.005 * best
+    assert quick <= (100 if order == "outliers" else 1.02) * best  # unchecked, their steps grow without end
+
+
+@pytest.mark.parametrize("penalty", [0, 1e-3])
+def test_many_equal_rows_give_the_best_bias(penalty):
+    model = LinearSVM(penalty).fit(torch.ones(10_000, 3), torch.arange(10_000) % 4 == 0)
+    torch.testing.assert_close(model.intercept_, torch.tensor([0.5, -0.5]), atol=0.01, rtol=0)
+
+
+def test_preconditioned_sgd_adds_up_over_ranks_and_resumes():
+    x, labels = map(torch.tensor, blobs())
+    x, target = x - x.mean(dim=0), torch.where(labels[:, None] == torch.arange(6), 1, -1) / len(x)
+    whole, shared, resumed = (PreconditionedSVM(torch.zeros(6, 13), x, len(x), 0.1, 4) for _ in range(3))
+    whole.learn(Examples(x, target))
+    first, second = (shared.sums(Examples(x[rank::2], target[rank::2])) for rank in range(2))
+    shared.update({name: first[name] + second[name] for name in first}, None)
+    torch.testing.assert_close(shared.models, whole.models)
+    resumed.restore(whole.snapshot())
+    for learner in (whole, resumed):
+        learner.learn(Examples(x, target))
+    assert torch.equal(resumed.models, whole.models)
 
 
 def test_sgd_reaches_the_objective_of_the_offline_solver():

@@ -157,11 +157,11 @@ def svm(bench: Bench, large: bool) -> Race:
         "LinearSVC, dual, tol": (lambda tol: by_liblinear(tol, True), (3, 1, 0.3, 0.1, 0.01)),
         "LinearSVC, primal, tol": (lambda tol: by_liblinear(tol, False), (0.1, 0.03, 0.01, 0.001)),
     }
-    peer, best = quickest(peers, good, bench), quickest({"L-BFGS": (ours, STEPS)}, good, bench)
+    peer, best = quickest(peers, good, bench), quickest({"LinearSVM": (ours, STEPS)}, good, bench)
     if peer is None:
         raise NotRun("no peer came within 1% of the objective")
     if best is None:
-        raise Unmatched(f"{STEPS[-1]} steps did not come within 1% of the objective")
+        raise Unmatched(f"{STEPS[-1]} passes did not come within 1% of the objective")
     return Race(
-        best.work, peer.work, f"{rows:,} x {x.shape[1]}: {best.setting} steps against {peer.name} {peer.setting}"
+        best.work, peer.work, f"{rows:,} x {x.shape[1]}: {best.setting} passes against {peer.name} {peer.setting}"
     )

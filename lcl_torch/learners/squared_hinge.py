@@ -1,17 +1,20 @@
-"""Many linear SVMs on the same points: offline by L-BFGS, online by SGD. Both minimise the same objective."""
+"""Many linear SVMs on the same points: offline by L-BFGS, online by SGD. All minimise the same objective."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.ops.linear import momentum_step
-from lcl_torch.ops.svm import lbfgs_direction, penalised, svm_sums
+from lcl_torch.ops.svm import hinge_sums, lbfgs_direction, penalised, svm_scores, svm_sums, widest_directions
 
 HISTORY = 8
 BACK_OFF = 0.3
+AXES = 8  # each has a rate of its own
+FIRST_RATE, MOMENTUM = 1.3, 0.65  # stable even if every point stays within its margin
 
 
 class Examples(NamedTuple):
@@ -58,6 +61,43 @@ class OfflineSVM(Learner):
         direction = lbfgs_direction(self.gradient, self.moves, self.changes, self.scale)
         self.trial = direction.where(better, BACK_OFF * self.trial)
         self.curves = {"objective": self.objective.mean()}
+
+
+class PreconditionedSVM(Learner):
+    """SGD that comes close to the optimum in a pass or two over many points, all of the same weight.
+
+    The points' covariance bounds the curvature of every model, so one estimate of it, from a centred `sample` [N, D],
+    sets the rates: one for each of its widest directions, one for all others, and one for the bias.
+    """
+
+    models: Tensor  # [C, D + 1]
+    velocity: Tensor
+
+    def __init__(self, models: Tensor, sample: Tensor, batch_size: int, penalty: float, steps: int) -> None:
+        super().__init__()
+        self.penalty, self.steps = penalty, steps
+        axes, variances = widest_directions(sample, min(AXES, *sample.shape))
+        chance = sample.square().sum(dim=1).mean() / batch_size  # what a batch may add to any direction's variance
+        rates = 1 / (2 * (variances + chance) + penalty).clamp_min(1e-6)
+        self.usual_rate = rates.max()
+        self.axes = torch.block_diag(axes, axes.new_ones(1, 1))
+        self.corrections = (self.axes * (F.pad(rates, (0, 1), value=0.5) - self.usual_rate)).T
+        self.register_buffer("models", models.clone())
+        self.register_buffer("velocity", torch.zeros_like(models))
+
+    def sums(self, batch: Examples) -> Sums:
+        gradient, loss = hinge_sums(batch.x, svm_scores(batch.x, self.models), batch.target)
+        return {"gradient": gradient, "loss": loss}
+
+    def update(self, sums: Sums, batch: Examples) -> None:
+        gradient, objective = penalised(self.models, sums["gradient"], sums["loss"], self.penalty)
+        step = (gradient * self.usual_rate).addmm_(gradient @ self.axes, self.corrections)
+        # A step that promises to gain more than all of the objective comes from points unlike the sample's.
+        promise = torch.linalg.vecdot(gradient, step).clamp_min_(1e-30)
+        step *= (2 * objective / promise).clamp_max_(1)[:, None]
+        self.velocity = step.add(self.velocity, alpha=MOMENTUM)
+        rate = FIRST_RATE * (1 - self.steps_done / self.steps)
+        self.models = self.models.sub(step.add_(self.velocity, alpha=MOMENTUM), alpha=rate)
 
 
 class OnlineSVM(Learner):

@@ -46,6 +46,14 @@ def penalised(models: Tensor, gradient: Tensor, loss: Tensor, penalty: float) ->
     return gradient + penalty * weights, loss + penalty / 2 * weights.square().sum(dim=-1)
 
 
+def widest_directions(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Nearly the `count` principal axes [D, count] of centred points [N, D], and the variance along each."""
+    axes = x[:: len(x) // count][:count].T
+    for _ in range(2):
+        axes = torch.linalg.qr(x.T @ (x @ axes)).Q
+    return axes, (x @ axes).square().mean(dim=0)
+
+
 def lbfgs_direction(gradient: Tensor, moves: Tensor, changes: Tensor, scale: Tensor) -> Tensor:
     """The quasi-Newton step [..., D] from the last moves and changes of gradient [M, ..., D], newest first.
 
