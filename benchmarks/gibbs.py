@@ -72,7 +72,9 @@ def sequential_start(mixture: Mixture, tokens: Tokens, slots: torch.Tensor) -> t
     """The first three arguments of `sequential_sweep`, for one chain of one scene."""
     start = count(mixture, tokens, slots)
     arrays = tuple(column[0].numpy() for column in tokens[:3])
-    counts = tuple(c.numpy() for c in (start.mixing[0, 0], start.moments[0, 0], start.words[0], start.sizes[0]))
+    counts = tuple(
+        c.numpy() for c in (start.mixing[0, 0], start.moments[0, 0], start.words[0], start.sizes[0].double())
+    )
     priors = (float(mixture.alpha[0, 0, 0]), mixture.beta, mixture.positions.nu - mixture.positions.kappa)
     return arrays, counts, priors
 
@@ -89,16 +91,17 @@ def compare(sampler: GibbsSampler, sweeps: int, stage: Stage, clock: Callable[[]
         peer_seconds += clock() - began
         theirs.append(float(log_joint(mixture, count(mixture, tokens, slots), tokens, slots)))
 
-    ours, times, target, began = list[float](), [], np.mean(theirs[-SETTLED:]), clock()
+    ours, times, target = list[float](), [0.0], np.mean(theirs[-SETTLED:])
     while len(ours) < sweeps or (len(ours) < 3 * sweeps and np.mean(ours[-SETTLED:]) < target):
+        began = clock()
         sampler.learn((torch.arange(1), torch.from_numpy(rng.random(slots.shape, np.float32))))
-        ours.append(float(sampler.log_joint))
-        times.append(clock() - began)
-    reached = np.flatnonzero(np.convolve(ours, np.ones(SETTLED) / SETTLED, "valid") >= target) + SETTLED - 1
+        times.append(times[-1] + clock() - began)
+        ours.append(float(sampler.log_joint))  # off the clock, as the peer's is
+    reached = np.flatnonzero(np.convolve(ours, np.ones(SETTLED) / SETTLED, "valid") >= target) + SETTLED
     return {
         "tokens": slots.numel(),
         "peer seconds": peer_seconds,
-        "seconds, as many sweeps": times[sweeps - 1],
+        "seconds, as many sweeps": times[sweeps],
         "seconds, same log joint": times[reached[0]] if len(reached) else math.inf,
         "nats a token behind": (target - np.mean(ours[sweeps - SETTLED : sweeps])) / slots.numel(),
     }

@@ -109,16 +109,17 @@ def test_chains_end_in_the_exact_posterior():
 def test_enumeration_notices_a_count_that_is_left_in(left_in, monkeypatch):
     right = gibbs._conditional
 
-    def wrong(mixture, counts, tokens, terms, slots):
+    def wrong(mixture, counts, block, slots):
         """Counting the token once more undoes its removal."""
-        doubled = count(mixture, tokens, slots)
+        token = Tokens(block.word, block.group, block.terms[:, 1:3].mT, block.moves[:, 1], block.salience)
+        doubled = count(mixture, token, slots)
         if left_in == "mixing":
             counts = counts._replace(mixing=counts.mixing + doubled.mixing)
         elif left_in == "words":
-            counts = counts._replace(words=counts.words + doubled.words, sizes=counts.sizes + doubled.sizes)
+            counts = counts._replace(words=counts.words + doubled.words)
         else:
             counts = counts._replace(moments=counts.moments + doubled.moments - PRIOR.moments("cpu"))
-        return right(mixture, counts, tokens, terms, slots)
+        return right(mixture, counts, block, slots)
 
     monkeypatch.setattr(gibbs, "_conditional", wrong)
     assert chi_square(*paper_model()) > 3 * CHI_SQUARE_LIMIT
@@ -147,7 +148,7 @@ def test_a_sweep_keeps_its_counts_and_respects_padding_and_closed_slots(blocks, 
     counts = count(mixture, tokens, slots)
     for _ in range(2):
         sweep(mixture, counts, tokens.split(blocks), slots, torch.rand(slots.shape))
-    torch.testing.assert_close(counts[:4], count(mixture, tokens, slots)[:4])
+    torch.testing.assert_close(counts[:3], count(mixture, tokens, slots)[:3])
     assert (counts.sizes.sum(dim=1) == 11).all() and not counts.mixing[:, alpha == 0].any()
     assert (slots[:, (salience == 0) & (weight > 0)] < 2).all()
     assert log_joint(mixture, counts, tokens, slots).isfinite().all()
@@ -173,7 +174,8 @@ def test_the_learner_finds_planted_parts_and_resumes_exactly(stage):
     resumed = GibbsSampler(*planted()).fit(30, stage)
     whole = GibbsSampler(*planted()).fit(30, replace(stage, state=None))
     assert torch.equal(resumed.slots, whole.slots) and torch.equal(resumed.log_joint, whole.log_joint)
-    assert whole.curves["log_joint"] > first.curves["log_joint"] + 100
+    assert whole.log_joint.mean() > first.log_joint.mean() + 100
+    torch.testing.assert_close(whole.counts[:3], count(whole.mixture, whole.tokens, whole.slots)[:3])
     words = whole.counts.words[whole.log_joint.argmax()]
     assert words.amax(dim=1).sum() == 240 and words.argmax(dim=1).unique().numel() == 3
 

@@ -1,6 +1,8 @@
 """The Gibbs sampler beside the sequential one, on words drawn from the model itself."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -51,19 +53,18 @@ def gibbs(bench: Bench, large: bool) -> Race:
             sequential_sweep(*state, slots[0, 0].numpy(), rng.random(size))
         return slots
 
-    def ours(sweeps: int) -> Tensor:
-        """The log joint after each sweep."""
+    def ours() -> Iterator[GibbsSampler]:
+        """After each sweep."""
         sampler, chain = GibbsSampler(*on_device, settings.blocks), torch.arange(1, device=device)
-        rng, joints = torch.Generator(device).manual_seed(0), []
-        for _ in range(sweeps):
+        rng = torch.Generator(device).manual_seed(0)
+        for _ in range(3 * SWEEPS):
             sampler.learn((chain, torch.rand(start.shape, generator=rng, device=device)))
-            joints.append(sampler.log_joint)
-        return torch.cat(joints).cpu()
+            yield sampler
 
     slots = peer()
-    reached = (ours(3 * SWEEPS) >= log_joint(mixture, count(mixture, tokens, slots), tokens, slots)).nonzero()
-    if not len(reached):
+    level = float(log_joint(mixture, count(mixture, tokens, slots), tokens, slots))
+    sweeps = next((done for done, sampler in enumerate(ours(), 1) if sampler.log_joint >= level), None)
+    if sweeps is None:
         raise Unmatched(f"{3 * SWEEPS} sweeps did not reach the log joint of {SWEEPS} sequential ones")
-    sweeps = int(reached[0]) + 1
     note = f"{size:,} words, {parts} parts: {sweeps} sweeps against {SWEEPS} sequential ones in numba, on one thread"
-    return Race(lambda: ours(sweeps), peer, note)
+    return Race(lambda: list(islice(ours(), sweeps)), peer, note)

@@ -11,24 +11,32 @@ from lcl_torch.ops.gibbs import Counts, Mixture, Tokens, count, log_joint, sweep
 from lcl_torch.runtime.stage import Stage
 
 BLOCK_VALUES = 2**26  # the most odds, of tokens × slots × chains, that are held at once
+STATE = ("slots", "mixing", "moments", "words")
 
 
 class GibbsSampler(Learner):
     """`slots` [C, S, N] is where each chain starts. All arguments are on the device that it will run on."""
 
     slots: Tensor
-    log_joint: Tensor  # [C], after the latest sweep
+    mixing: Tensor  # these three are the `Counts` of the slots
+    moments: Tensor
+    words: Tensor
 
     def __init__(self, mixture: Mixture, tokens: Tokens, slots: Tensor, blocks: int = 8) -> None:
         super().__init__()
-        self.mixture, self.tokens = mixture, tokens
-        self.blocks = tokens.split(max(blocks, math.ceil(slots.numel() * mixture.alpha.shape[2] / BLOCK_VALUES)))
-        self.register_buffer("slots", slots.clone())
-        self.register_buffer("log_joint", slots.new_zeros(len(slots), dtype=torch.float64))
+        self.mixture, self.tokens, values = mixture, tokens, slots.numel() * mixture.alpha.shape[2]
+        for name, value in zip(STATE, (slots.clone(), *count(mixture, tokens, slots)[:3]), strict=True):
+            self.register_buffer(name, value)
+        self.blocks = tokens.split(max(blocks, math.ceil(values / BLOCK_VALUES)))
 
     @property
     def counts(self) -> Counts:
-        return count(self.mixture, self.tokens, self.slots)
+        return Counts(self.mixing, self.moments, self.words)
+
+    @property
+    def log_joint(self) -> Tensor:
+        """[C]. It takes a good part of a sweep's time, so it is computed only when asked for."""
+        return log_joint(self.mixture, self.counts, self.tokens, self.slots)
 
     def fit(self, sweeps: int, stage: Stage, title: str = "Gibbs sweeps") -> "GibbsSampler":
         chains, shape, put = np.arange(len(self.slots)), self.slots.shape[1:], stage.hardware.put
@@ -44,16 +52,14 @@ class GibbsSampler(Learner):
     def sums(self, batch: tuple[Tensor, Tensor]) -> Sums:
         """Sweep this rank's chains. The others are left at zero, so the all-reduce gathers them."""
         chains, uniform = batch
-        slots = self.slots[chains]
+        whole = [getattr(self, name) for name in STATE]
+        slots, mixing, moments, words = own = [value.index_select(0, chains) for value in whole]
         with torch.inference_mode():  # a sweep is many small operations, which this makes cheaper
-            counts = count(self.mixture, self.tokens, slots)
-            sweep(self.mixture, counts, self.blocks, slots, uniform)
-            joint = log_joint(self.mixture, counts, self.tokens, slots)
-        return {
-            "slots": torch.zeros_like(self.slots).index_copy_(0, chains, slots),
-            "log_joint": torch.zeros_like(self.log_joint).index_copy_(0, chains, joint),
-        }
+            sweep(self.mixture, Counts(mixing, moments, words), self.blocks, slots, uniform)
+        each = zip(STATE, whole, own, strict=True)
+        return {name: torch.zeros_like(value).index_copy_(0, chains, part) for name, value, part in each}
 
     def update(self, sums: Sums, batch: tuple[Tensor, Tensor]) -> None:
-        self.slots, self.log_joint = sums["slots"], sums["log_joint"]
-        self.curves = {"log_joint": self.log_joint.mean()}
+        self._buffers.update(sums)
+        if self.engine and self.engine.dashboard:
+            self.curves = {"log_joint": self.log_joint.mean()}

@@ -26,6 +26,16 @@ class PositionPrior(NamedTuple):
         matrix[0, :1].fill_(self.kappa)
         return matrix.flatten()
 
+    def student_lines(self, device: torch.device) -> Tensor:
+        """[2, 4, 2] float64: the value at 0 and the slope of four linear functions of κ, for a stranger and a member.
+
+        They are the power, the power plus the sign, κ plus the sign, and the degrees of freedom over 2π.
+        """
+        sign, extra = torch.arange(1, -2, -2, dtype=torch.float64, device=device), self.nu - self.kappa  # ν − κ
+        power, one = -(sign * extra + 1) / 2, sign.abs()
+        starts = [power, power + sign, sign, (extra - 1.5 + sign / 2) / (2 * math.pi)]
+        return torch.stack([*starts, -sign / 2, -sign / 2, one, one / (2 * math.pi)]).view(2, 4, 2)
+
 
 def monomials(position: Tensor) -> Tensor:
     """[..., N, 2] to each x xᵀ, flattened: [..., 9, N]. Kernels are slow on a short last axis."""
@@ -37,19 +47,18 @@ def invert(moments: Tensor) -> tuple[Tensor, Tensor]:
     """Symmetric matrices [..., 9] to inverses [..., 9] and determinants [...]. A solver would wait for the device."""
     rows = torch.cat([moments, moments], dim=-1).unflatten(-1, (6, 3))
     adjugate = torch.linalg.cross(rows[..., 1:4, :], rows[..., 2:5, :]).flatten(-2)
-    determinant = (adjugate * moments).sum(dim=-1) / 3
+    determinant = torch.linalg.vecdot(adjugate[..., :3], moments[..., :3])
     return adjugate / determinant[..., None], determinant
 
 
-def student_t(kappa: Tensor, determinant: Tensor, prior: PositionPrior, member: bool) -> tuple[Tensor, Tensor]:
-    """The predictive density of a point is exp(offset) × (1 + h) ** power. Returns the offset and the power.
+def student_t(kappa: Tensor, determinant: Tensor, starts: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
+    """The predictive density of a point is height × (1 + h) ** power. Returns the height and the power, [2, ...] each.
 
-    For a `member`, which the moments include, the density given all other points has 1 − h in place of 1 + h.
+    The second of each is for a member, which the moments include: its density given all other points has 1 − h in
+    place of 1 + h. `starts` and `slopes` are the prior's `student_lines`, with the axes of `kappa` added.
     """
-    sign, extra = -1 if member else 1, prior.nu - prior.kappa  # ν is κ + extra
-    power = kappa * (-sign / 2) - (sign * extra + 1) / 2
-    height = (kappa + (extra - 1 - member)) * (kappa / determinant).sqrt_() / (2 * math.pi)
-    return height.log_().addcmul_(power + sign, (kappa / (kappa + sign)).log_()), power
+    power, exponent, changed, freedom = starts.addcmul(slopes, kappa).unbind()
+    return (kappa / changed).pow_(exponent).mul_(freedom).mul_((kappa / determinant).sqrt_()), power
 
 
 def log_evidence(moments: Tensor, prior: PositionPrior) -> Tensor:
