@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
+from lcl_torch.data.images import Images
 from lcl_torch.errors import UserError
-from lcl_torch.features.backbone import Backbone, BackboneSettings
+from lcl_torch.features.backbone import LAYERS, Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.runtime.hardware import Hardware, choose_dtype
 from tests.conftest import DINO
@@ -58,10 +60,27 @@ def test_the_cache_serves_the_same_content_under_other_names(demo_data, engine, 
     first = FeatureBank(demo_data.images, tiny(), engine, tmp_path)
     first.prepare([first.backbone])
     streamed = FeatureBank(demo_data.images, tiny(), engine, None).tokens(np.array([7, 3]))
-    monkeypatch.setattr(Backbone, "compute", lambda *_: pytest.fail("the backbone ran"))
+    monkeypatch.setattr(Backbone, "encode", lambda *_: pytest.fail("the backbone ran"))
     second = FeatureBank(demo_data.images.select(np.array([7, 3])), tiny(), engine, tmp_path)
     second.prepare([second.backbone])
     assert torch.equal(second.tokens(np.arange(2)).layer(), streamed.layer())
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+@pytest.mark.parametrize("cached", [[], [1, 2]])
+def test_computed_tokens_stay_on_the_device_and_equal_the_cached(cached, threads, engine, tmp_path, monkeypatch):
+    rng, names = np.random.default_rng(0), list("abcde")
+    sizes = np.array([(64, 48), (32, 64), (64, 64), (64, 48), (32, 64)])
+    pictures = [Image.fromarray(rng.integers(256, size=(*size[::-1], 3), dtype=np.uint8)) for size in sizes]
+    images, backbone = Images(names, pictures, sizes, names), tiny()
+    whole, partly = (FeatureBank(images, backbone, engine, tmp_path / name) for name in ("whole", "partly"))
+    whole.prepare([backbone])
+    partly.select(np.array(cached, np.int64)).prepare([backbone])
+    wanted, backbone.chunk_size = np.array([3, 1, 4, 0, 3, 2]), 2
+    expected = whole.tokens(wanted, LAYERS)
+    monkeypatch.setattr(Hardware, "loaders", threads)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda _: pytest.fail("tokens went to the host"))
+    torch.testing.assert_close(vars(partly.tokens(wanted, LAYERS)), vars(expected))
 
 
 def test_other_settings_do_not_read_the_same_entries(demo_data, engine, tmp_path):

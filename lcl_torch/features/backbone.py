@@ -1,7 +1,7 @@
 """The frozen backbone: an image in, a grid of tokens out."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,7 +49,7 @@ class Backbone:
 
     def __init__(self, settings: BackboneSettings, hardware: Hardware) -> None:
         self.settings, self.hardware = settings, hardware
-        self._running = threading.Lock()  # without a cache, loader threads call `compute`
+        self._running = threading.Lock()  # without a cache, loader threads run the network
 
     @cached_property
     def _file(self) -> Path | None:
@@ -129,13 +129,18 @@ class Backbone:
 
     def compute(self, inputs: Sequence[np.ndarray]) -> list[Arrays]:
         records: dict[int, Arrays] = {}
+        for members, tensors in list(self.passes(inputs)):  # all are under way before the first is waited for
+            arrays = {name: value.cpu().numpy() for name, value in tensors.items()}
+            records |= {at: {name: array[row] for name, array in arrays.items()} for row, at in enumerate(members)}
+        return [records[at] for at in range(len(inputs))]
+
+    def passes(self, inputs: Sequence[np.ndarray]) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+        """For each shape, the positions of its inputs and their arrays, which stay on the device."""
         for shape in dict.fromkeys(pixels.shape for pixels in inputs):
             members = [at for at, pixels in enumerate(inputs) if pixels.shape == shape]
             batch = self.hardware.host_buffer((len(members), *shape), torch.uint8)
             np.stack([inputs[at] for at in members], out=batch.numpy())
-            arrays = {name: value.cpu().numpy() for name, value in self.encode(self.hardware.put(batch)).items()}
-            records |= {at: {name: array[row] for name, array in arrays.items()} for row, at in enumerate(members)}
-        return [records[at] for at in range(len(inputs))]
+            yield members, self.encode(self.hardware.put(batch))
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """[B, height, width, 3] uint8 to the arrays that are stored, on the device."""

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
 from lcl_torch.data.images import Images
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.cache import check_room, in_units, store_folder
 from lcl_torch.features.tokens import TokenBatch, array_names
 from lcl_torch.runtime.engine import Engine
-from lcl_torch.runtime.prefetch import prefetch
+from lcl_torch.runtime.prefetch import decode_ahead
 from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.ranks import require_shared
 from lcl_torch.runtime.records import Records, chunked
@@ -91,22 +92,42 @@ class FeatureBank:
         say(f"Caching {extractor.title} of {len(missing)} images: {in_units(needed)} in {cache}", engine.progress)
         records.fill(missing, partial(self._compute, extractor), extractor.chunk_size, engine, extractor.title)
 
-    def _compute(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
+    def _load(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Any]]:
         load, threads = partial(extractor.load, self.images), self.engine.hardware.loaders
-        inputs = prefetch(load, chain.from_iterable(chunks), threads, ahead=2 * max(extractor.chunk_size, threads))
+        inputs = decode_ahead(load, chain.from_iterable(chunks), threads, 2 * max(extractor.chunk_size, threads))
         for chunk in chunks:
-            yield extractor.compute(list(islice(inputs, len(chunk))))
+            yield list(islice(inputs, len(chunk)))
+
+    def _compute(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
+        return map(extractor.compute, self._load(extractor, chunks))
+
+    def _look_up(
+        self, extractor: Extractor, images: np.ndarray, names: Collection[str] | None
+    ) -> tuple[dict[int, Arrays], list[np.ndarray]]:
+        """What the cache has, and the other images in chunks. They keep their order, which may group their shapes."""
+        records, distinct = self._cached(extractor), dict.fromkeys(map(int, images))
+        found = {image: arrays for image in distinct if records and (arrays := records.get(image, names))}
+        missing = [image for image in distinct if image not in found]
+        return found, chunked(np.array(missing), extractor.chunk_size) if missing else []
 
     def read(self, extractor: Extractor, images: np.ndarray, names: Collection[str] | None = None) -> list[Arrays]:
         """Each image's arrays, at least those named. What the cache lacks is computed and not kept."""
-        records = self._cached(extractor)
-        found = {int(image): arrays for image in images if records and (arrays := records.get(image, names))}
-        missing = np.setdiff1d(images, list(found))
-        if len(missing):
-            computed = chain.from_iterable(self._compute(extractor, chunked(missing, extractor.chunk_size)))
-            found.update(zip(missing.tolist(), computed, strict=True))
+        found, chunks = self._look_up(extractor, images, names)
+        for chunk, records in zip(chunks, self._compute(extractor, chunks) if chunks else (), strict=True):
+            found.update(zip(chunk.tolist(), records, strict=True))
         return [found[int(image)] for image in images]
 
     def tokens(self, images: np.ndarray, layers: Sequence[str] = ("last",)) -> TokenBatch:
-        """The backbone's tokens of these images, on the device."""
-        return TokenBatch.collate(self.read(self.backbone, images, array_names(layers)), layers, self.engine.hardware)
+        """The backbone's tokens of these images, on the device. Those that it computes never leave it."""
+        backbone, hardware = self.backbone, self.engine.hardware
+        found, chunks = self._look_up(backbone, images, array_names(layers))
+        if not chunks:
+            return TokenBatch.collate([found[int(image)] for image in images], layers, hardware)
+        parts = [TokenBatch.collate(list(found.values()), layers, hardware)] if found else []
+        held = list(found)
+        for chunk, inputs in zip(chunks, self._load(backbone, chunks), strict=True):
+            for members, tensors in backbone.passes(inputs):
+                parts.append(TokenBatch.of_one_shape(tensors, layers, hardware))
+                held += chunk[members].tolist()
+        row_of = {image: row for row, image in enumerate(held)}
+        return TokenBatch.joined(parts, hardware.put(torch.tensor([row_of[int(image)] for image in images])))

@@ -1,11 +1,12 @@
 """A batch of token grids of different shapes, padded at the right and bottom."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lcl_torch.runtime.hardware import Hardware
@@ -43,6 +44,29 @@ class TokenBatch:
             hardware.put(torch.from_numpy(np.stack([record["summary"] for record in records]))),
             hardware.put(torch.tensor([record["attention"].shape for record in records])),
         )
+
+    @classmethod
+    def of_one_shape(cls, tensors: dict[str, Tensor], layers: Sequence[str], hardware: Hardware) -> "TokenBatch":
+        """From a pass of the backbone, without a copy."""
+        arrays = {name: tensors[name] for name in array_names(layers)}
+        count, *grid = arrays["attention"].shape
+        summary = arrays.pop("summary")
+        return cls(arrays, summary, hardware.put(torch.tensor([grid] * count)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["TokenBatch"], order: Tensor) -> "TokenBatch":
+        """The images of all parts, taken in `order` [B]."""
+        rows, columns = np.max([part.attention.shape[1:] for part in parts], axis=0).tolist()
+
+        def padded(grids: Tensor) -> Tensor:
+            widths = (0, 0) * (grids.ndim - 3) + (0, columns - grids.shape[2], 0, rows - grids.shape[1])
+            return F.pad(grids, widths) if any(widths) else grids
+
+        def join(tensors: Iterable[Tensor]) -> Tensor:
+            return torch.cat(list(tensors)).index_select(0, order)
+
+        arrays = {name: join(padded(part.arrays[name]) for part in parts) for name in parts[0].arrays}
+        return cls(arrays, join(part.summary for part in parts), join(part.grid for part in parts))
 
     def layer(self, name: str = "last", dtype: torch.dtype = torch.float32) -> Tensor:
         """[B, H, W, D], uncentred, zero in the padding. A new tensor: change it at will."""

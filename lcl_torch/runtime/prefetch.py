@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -18,13 +19,28 @@ def prefetch(load: Callable[[T], R], items: Iterable[T], threads: int, ahead: in
         return
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1  # -1 leaves CUDA alone
     with ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(gpu,)) as pool:
-        pending: deque[Future[R]] = deque()
-        try:
-            for item in items:
-                pending.append(pool.submit(load, item))
-                if len(pending) > (ahead or 2 * threads):
-                    yield pending.popleft().result()
-            while pending:
+        yield from _run_ahead(pool, load, items, ahead or 2 * threads)
+
+
+def decode_ahead(load: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Iterator[R]:
+    """As `prefetch`, in lasting threads that serve all callers in turn. `load` must use neither them nor the device."""
+    return _run_ahead(_decoders(threads), load, items, ahead) if threads else map(load, items)
+
+
+@cache
+def _decoders(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "decoder")
+
+
+def _run_ahead(pool: ThreadPoolExecutor, load: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > ahead:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for unwanted in pending:
+            unwanted.cancel()
