@@ -32,7 +32,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="the rows to run; all quick ones by default")
     add("--size", choices=SIZES, help="only this input; both by default")
-    add("--repeats", type=positive, help="timings of each side: 3, or 1 for the training rows")
+    add("--repeats", type=positive, help="timings of each side: by default 3, or fewer once they have taken 20 s")
     add("--threads", type=positive, help="for both sides; by default as many as PyTorch would take")
     add("--cpu-time", action="store_true", help="count processor time on one thread, for a busy machine")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="of lcl_torch, and of the peers that use PyTorch")

@@ -16,6 +16,7 @@ from lcl_torch.evaluation.mabo import mabo_metrics
 from lcl_torch.features.fc6 import WarpedRegions
 from lcl_torch.features.proposal_file import ListedProposals
 from lcl_torch.features.proposals import SelectiveSearch, thinned
+from lcl_torch.features.selective_search import fast_search, selective_search, sorted_boxes
 from lcl_torch.ops.boxes import box_iou
 from lcl_torch.ops.regions import pool_contrast, ranking_precision, super_vectors
 from lcl_torch.runtime.hardware import Hardware
@@ -42,6 +43,13 @@ def listing(tmp_path, boxes, name="elsewhere/0.png"):
         json.dumps({"images": [{"id": 7, "file_name": name}], "annotations": annotations})
     )
     return ListedProposals(tmp_path / "boxes.json")
+
+
+def test_sharing_the_textures_changes_none_of_opencvs_boxes():
+    pixels = np.asarray(noise(24, 18).resize((120, 90)))
+    theirs = sorted_boxes(fast_search(pixels, 30))
+    assert len(theirs) > 50
+    np.testing.assert_array_equal(selective_search(pixels, 30), theirs)
 
 
 def test_selective_search_finds_a_plain_object_and_workers_agree(monkeypatch):

@@ -9,13 +9,14 @@ import torch
 from joblib import Parallel, delayed
 
 from benchmarks.speed.inputs import Bench
-from benchmarks.speed.timing import NotRun, Race, Unmatched, quickest
+from benchmarks.speed.timing import NotRun, Race, Unmatched
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.proposals import SelectiveSearch
-from lcl_torch.features.selective_search import selective_search
+from lcl_torch.features.selective_search import fast_search, sorted_boxes
 from lcl_torch.ops.boxes import box_iou
 
 OPENCV_SCALE = 150  # its default
+LARGER_SIZES = (350, 500)
 LEEWAY = 0.02  # of recall: on a few dozen images that is one object
 
 
@@ -31,8 +32,8 @@ def proposals(bench: Bench, large: bool) -> Race:
     default = SelectiveSearch(settings.search_size, settings.search_scale, settings.min_width)
 
     def peer() -> list[np.ndarray]:
-        search = delayed(selective_search)
-        return Parallel(bench.threads)(search(np.asarray(images.open(at)), OPENCV_SCALE) for at in everyone.tolist())
+        search = delayed(lambda pixels: sorted_boxes(fast_search(pixels, OPENCV_SCALE)))
+        return Parallel(bench.threads)(search(np.asarray(images.open(at))) for at in everyone.tolist())
 
     def ours(size: int) -> list[np.ndarray]:
         return [record["xyxy"] for record in features.read(replace(default, size=size), everyone)]
@@ -43,9 +44,16 @@ def proposals(bench: Bench, large: bool) -> Race:
         ]
         return float((torch.stack(best) >= 0.5).float().mean())
 
-    level = recall(peer())
-    best = quickest({"": (ours, range(default.size, 501, 50))}, lambda found: recall(found) >= level - LEEWAY, bench)
-    if best is None:
-        raise Unmatched(f"no size reached OpenCV's recall of {level:.1%}")
-    note = f"{len(images)} images, {len(truth)} objects: recall {recall(best.outcome):.1%} at {best.setting} pixels"
-    return Race(best.work, peer, f"{note} against {level:.1%} of OpenCV's fast selective search at full size")
+    level, start = recall(peer()), bench.clock()
+    usual, seconds = recall(ours(default.size)), bench.clock() - start
+    if usual >= level - LEEWAY:
+        size, reached = default.size, usual
+    else:
+        tried = ((size, recall(ours(size))) for size in LARGER_SIZES)
+        size, reached = next((pair for pair in tried if pair[1] >= level - LEEWAY), (0, 0))
+    at_default = f"at the default {default.size} pixels it is {usual:.1%}, in {seconds:.3g} s"
+    if not size:
+        raise Unmatched(f"no size reached OpenCV's recall of {level:.1%}; {at_default}")
+    note = f"{len(images)} images, {len(truth)} objects: recall {reached:.1%} at {size} pixels against {level:.1%}"
+    note += " of OpenCV's fast selective search at full size" + f"; {at_default}" * (size != default.size)
+    return Race(lambda: ours(size), peer, note)

@@ -17,6 +17,7 @@ from benchmarks.speed.rows import ROWS
 T = TypeVar("T")
 
 REST = 0.2  # seconds, for the thread pool of one side to stop spinning before the other side starts
+REPEATS, PATIENCE = 3, 20  # pairs of timings, and the seconds after which no further pair is begun
 
 
 class NotRun(Exception):
@@ -124,8 +125,10 @@ def measure(name: str, size: str, bench: Bench, repeats: int | None) -> Result:
         return result(f"{error.name} is not installed: see the extra `bench`", ran=False)
     except (NotRun, Unmatched) as error:
         return result(str(error), ran=isinstance(error, Unmatched))
-    ours, peer = [], []
-    for _ in range(repeats or (1 if row.slow else 3)):
+    ours, peer, began = [], [], time.perf_counter()
+    for _ in range(repeats or REPEATS):
         peer.append(seconds_of(race.peer, bench.clock) / race.peer_share if callable(race.peer) else race.peer)
         ours.append(seconds_of(race.ours, bench.clock))
+        if not repeats and time.perf_counter() - began > PATIENCE:
+            break
     return result(race.note + (f"; {race.remark(median(ours), median(peer))}" if race.remark else ""), ours, peer)
