@@ -29,6 +29,7 @@ TEXT_KEYS = {
 }
 LIST_KEYS = {"export", "data.classes", "data.background", "data.ignore"}  # lists of such names
 ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]+""")
+CLOSED_PIPE = 141  # the status that a shell gives to a program that SIGPIPE ended
 
 
 def train() -> None:
@@ -124,7 +125,13 @@ def _hiding_wandb(unless: object) -> Iterator[None]:
 @contextmanager
 def _one_sentence_errors() -> Iterator[None]:
     try:
-        yield
+        try:
+            yield
+        finally:
+            print(end="", flush=True)  # so that a closed pipe shows here, and not as Python ends
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(CLOSED_PIPE)
     except config.CONFIG_ERRORS as error:
         _fail(config.explain(error))
     except UserError as error:

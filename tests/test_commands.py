@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -110,6 +111,16 @@ def test_help_quick_refusals_and_exports_do_not_load_torch(photos, run, tmp_path
     lines = [*QUICK_REFUSALS, "train --help", "export run=run export=yolo"]
     assert not {"torch", "scipy", "wandb"} & modules_after(lines, tmp_path)[0]
     assert (run / "export/yolo/data.yaml").exists()
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_stops_early_ends_the_command_quietly(unbuffered):
+    reading, writing = os.pipe()
+    os.close(reading)
+    line, environment = [sys.executable, ROOT / "train.py", "--help"], os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    ended = subprocess.run(line, stdout=writing, stderr=subprocess.PIPE, env=environment)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (cli.CLOSED_PIPE, b"")
 
 
 def test_predicting_loads_little_and_uses_no_network(photos, run, tmp_path):
