@@ -123,13 +123,14 @@ class Bench:
         tokens = torch.cat(self._tokens)[:count]
         return F.normalize(tokens - tokens.mean(dim=0), dim=1)
 
+    @property
+    def brief(self) -> dict[str, Any]:
+        """The settings of a default training that takes only a few steps."""
+        brief = {"audit": "none", "detector.steps": 4, "detector.composites": 2, "localizer.sweeps": 2, "report": False}
+        return {**self.settings, **brief, "cache": self.scratch / "cache", "trainer.enable_progress_bar": False}
+
     @cached_property
     def trained(self) -> Path:
         """The default detector after a few steps. Its work on an image hardly depends on its weights."""
-        brief = {"audit": "none", "detector.steps": 4, "detector.composites": 2, "localizer.sweeps": 2, "report": False}
-        quiet = {"cache": self.scratch / "cache", "trainer.enable_progress_bar": False}
-        settings: dict[str, Any] = self.settings | brief | quiet
-        if self.run:
-            return self.run
         with redirect_stdout(io.StringIO()):
-            return lcl_torch.train(self.folder(20), out=self.scratch / "run", **settings)
+            return self.run or lcl_torch.train(self.folder(20), out=self.scratch / "run", **self.brief)

@@ -1,28 +1,84 @@
-"""Count the operations that a learner's step would launch on a GPU: `python -m benchmarks.speed.launches`.
+"""Count what a step would launch on a GPU, and how often it would wait: `python -m benchmarks.speed.launches`.
 
-The steps run on PyTorch's meta device. It has shapes but no values, so a step that waits for one fails.
+The learners' steps run on PyTorch's meta device. It has shapes but no values, so a step that waits for one fails.
+The default detector runs on the CPU, on small images: its counts also take in the few operations meant for the host.
 """
 
+import io
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import lcl_torch
+from benchmarks.speed.inputs import Bench
+from lcl_torch.features.backbone import LAYERS
+from lcl_torch.features.bank import FeatureBank
 from lcl_torch.learners.base import Learner
 from lcl_torch.learners.gibbs import GibbsSampler
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
+from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.learners.plsa import OfflinePLSA
 from lcl_torch.learners.squared_hinge import Examples, OfflineSVM
+from lcl_torch.model import load_model
 from lcl_torch.ops.gibbs import Mixture, Tokens
 from lcl_torch.ops.positions import PositionPrior
+from lcl_torch.runtime.stage import Stage
+
+BATCH = 8  # images that a CPU detects in at once. A GPU's larger batch takes as many operations
+# Calls that bring a value to the host, and operations that need one for the shape of their result.
+FETCHES = {"cpu", "item", "tolist", "__bool__", "__int__", "__float__", "__index__"}
+SHAPED_BY_VALUES = {"nonzero", "masked_select", "_unique2", "unique_dim", "bincount"}
 
 
-class Launches(TorchDispatchMode):
-    count = 0
+@dataclass
+class Tally:
+    operations: int = 0
+    waits: int = 0
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.count += not func.is_view
-        return func(*args, **(kwargs or {}))
+    def __sub__(self, other: "Tally") -> "Tally":
+        return Tally(self.operations - other.operations, self.waits - other.waits)
+
+    def __str__(self) -> str:
+        return f"{self.operations} operations, {self.waits} wait(s) for the device"
+
+
+@contextmanager
+def counting() -> Iterator[Tally]:
+    tally = Tally()
+
+    class Operations(TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name = func.overloadpacket.__name__
+            masked = name == "index" and any(index is not None and index.dtype == torch.bool for index in args[1])
+            tally.operations += not (func.is_view or name == "_unsafe_view" or name.startswith("empty"))
+            tally.waits += masked or name in SHAPED_BY_VALUES
+            return func(*args, **(kwargs or {}))
+
+    class Fetches(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            tally.waits += func.__name__ in FETCHES
+            return func(*args, **(kwargs or {}))
+
+    with Operations(), Fetches():
+        yield tally
+
+
+def tally_of(work: Callable[[], object]) -> Tally:
+    work()  # the first time also fills caches
+    with counting() as tally:
+        work()
+    return tally
 
 
 def steps() -> dict[str, tuple[Learner, Any]]:
@@ -47,14 +103,39 @@ def steps() -> dict[str, tuple[Learner, Any]]:
     }
 
 
+def detector_tallies(bench: Bench) -> Iterator[tuple[str, Tally]]:
+    """Of the default training and prediction, with the loading of their batches."""
+    ends, learn = list[Tally](), NetworkLearner.learn
+
+    def noting(learner: NetworkLearner, *batch: Any) -> None:
+        learn(learner, *batch)
+        ends.append(tally - Tally())
+
+    settings: dict[str, Any] = bench.brief | {"backbone.size": 112}
+    with mock.patch.object(NetworkLearner, "learn", noting), counting() as tally, redirect_stdout(io.StringIO()):
+        run = lcl_torch.train(bench.folder(20), out=bench.scratch / "run", **settings)
+    yield "Training step of the head", ends[-1] - ends[-2]
+
+    model, detector = load_model(run, bench.hardware, None)
+    model.backbone.chunk_size = BATCH
+    features, fresh = FeatureBank(bench.dataset(20).images, model.backbone, bench.engine, None), count()
+
+    def detect(images: int) -> Tally:
+        own = features.select(np.arange(images))
+        return tally_of(lambda: detector.detect(own, Stage(bench.engine, bench.scratch / f"state {next(fresh)}")))
+
+    yield "Prediction batch of one shape", detect(2 * BATCH) - detect(BATCH)
+    yield "Of that, the backbone's tokens", tally_of(lambda: features.tokens(np.arange(BATCH), LAYERS))
+
+
 def main() -> None:
     with torch.device("meta"):
         made = steps()
     for name, (learner, batch) in made.items():
-        learner.learn(batch)  # the first step also fills caches
-        with Launches() as launches:
-            learner.learn(batch)
-        print(f"{name}: {launches.count} operations, and no wait for a value")
+        print(f"{name}: {tally_of(partial(learner.learn, batch))}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, tally in detector_tallies(Bench(Path(scratch), weights="random")):
+            print(f"{name}: {tally}")
 
 
 if __name__ == "__main__":
