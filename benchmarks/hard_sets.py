@@ -1,10 +1,12 @@
-"""Generate two sets on which the obvious object is the wrong answer, in VOC's layout.
+"""Generate three sets on which the obvious object is the wrong answer, in VOC's layout.
 
     python -m benchmarks.hard_sets DIR
 
 `DIR/flaws` shows one machined part: 30 images with a scratch, anywhere on it, and 300 good ones.
 `DIR/cameras` shows fixed sites: 80% of the frames are empty, one class is 50 times as common as the
 other, and the `val` split comes from other sites.
+`DIR/panels`, for `tile=`, shows a drilled panel of 2000 pixels: 20 images with a flaw of about 20 pixels,
+every fifth at the image's edge, and 20 good ones. All have dust, which is no flaw. `val` has 6 and 2 more.
 """
 
 import argparse
@@ -16,7 +18,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 from lcl_torch.data.demo import Scene, draw_clutter, draw_sprite, write_split
 from lcl_torch.runtime.seeds import numpy_rng
 
-PART_SIDE = 448
+PART_SIDE, PANEL_SIDE, FLAW_SIDE = 448, 2000, 20
 
 
 def part(rng: np.random.Generator, faulty: bool) -> Scene:
@@ -48,6 +50,49 @@ def frame(rng: np.random.Generator, site: int, name: str | None) -> Scene:
     return picture, [(name, [left, top, left + sprite.width, top + sprite.height])]
 
 
+def panel(rng: np.random.Generator, faulty: bool, at_edge: bool) -> Scene:
+    light = Image.fromarray(rng.uniform(135, 180, (3, 3)).astype(np.float32)).resize((PANEL_SIDE,) * 2)
+    brushed = rng.normal(0, 4, (PANEL_SIDE, 1)) + rng.normal(0, 3, (PANEL_SIDE, PANEL_SIDE))
+    picture = Image.fromarray((np.asarray(light) + brushed).astype(np.uint8)).convert("RGB")
+    pen, layout, shift = ImageDraw.Draw(picture), numpy_rng("panel"), rng.normal(0, 15, 2)
+    for number in range(90):
+        (x, y), length = layout.uniform(0, PANEL_SIDE, 2) + shift, layout.uniform(20, 130)
+        if number % 3 == 0:
+            pen.circle((x, y), length / 2, fill=(35, 35, 40), outline=(215, 215, 215), width=3)
+        elif number % 3 == 1:
+            pen.rounded_rectangle([x, y, x + 2 * length, y + 26], 13, fill=(70, 75, 85), outline=(205, 205, 205))
+        else:
+            pen.text((x, y), f"P{number}", (240, 240, 240), font_size=30)
+    for x, y in rng.uniform(0, PANEL_SIDE, (25, 2)):
+        pen.circle((x, y), rng.uniform(0.5, 1.5), fill=(int(rng.uniform(90, 220)),) * 3)
+    objects = []
+    if faulty:
+        mark = flaw(rng)
+        room = PANEL_SIDE - np.array(mark.size)
+        corner = rng.integers(room + 1)
+        if at_edge:
+            axis = rng.integers(2)
+            corner[axis] = room[axis] * rng.integers(2)
+        left, top = corner.tolist()
+        picture.paste(mark, (left, top), mark)
+        objects.append(("flaw", [left, top, left + mark.width, top + mark.height]))
+    return picture.filter(ImageFilter.GaussianBlur(0.6)), objects
+
+
+def flaw(rng: np.random.Generator) -> Image.Image:
+    """A crack, a spot of rust or a bright chip, on a transparent ground."""
+    mark, kind = Image.new("RGBA", (2 * FLAW_SIDE,) * 2), rng.integers(3)
+    if kind == 0:
+        points = np.linspace(-0.5, 0.5, 5)[:, None] * rng.uniform(0.8, 1, 2) * [1, rng.choice([-1, 1])]
+        points = FLAW_SIDE * (1 + points) + rng.normal(0, 1.5, (5, 2))
+        ImageDraw.Draw(mark).line(points.ravel().tolist(), (75, 65, 60, 255), 3)
+    else:
+        angles = np.linspace(0, 2 * np.pi, 9, endpoint=False)
+        points = FLAW_SIDE * (1 + rng.uniform(0.35, 0.65, (9, 1)) * np.stack([np.cos(angles), np.sin(angles)], 1))
+        ImageDraw.Draw(mark).polygon(points.ravel().tolist(), (125, 85, 55, 190) if kind == 1 else (225, 225, 220, 220))
+    return mark.crop(mark.getbbox())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -58,6 +103,8 @@ def main() -> None:
         # Animals favour some sites, so the site alone says something about the tag.
         places = [int(rng.choice(sites[: len(sites) // 2] if name and rng.random() < 0.7 else sites)) for name in names]
         write_split(folder / "cameras", split, (frame(rng, *shot) for shot in zip(places, names, strict=True)))
+    for split, faulty, good in (("train", 20, 20), ("val", 6, 2)):
+        write_split(folder / "panels", split, (panel(rng, n < faulty, n % 5 == 0) for n in range(faulty + good)))
 
 
 if __name__ == "__main__":

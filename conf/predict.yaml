@@ -6,6 +6,7 @@ defaults:
 
 run: null  # a finished run
 images: null  # an image, a folder or a glob pattern
+tile: auto  # the side of the tiles in pixels: auto is as in training, and null takes whole images
 backbone:
   weights: null  # a folder with the backbone's model.safetensors, for machines with no network
 

@@ -10,6 +10,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+tile: null  # for tiny things in large images: work on overlapping tiles of this many pixels a side
 data:
   max_per_class: null  # learn from this many images of each class, and only box the rest; null learns from all
 

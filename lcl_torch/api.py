@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lcl_torch.predictor import Predictor
+    from lcl_torch.tiles.setting import Tile
 
 StrPath = str | os.PathLike[str]
 
@@ -30,15 +31,16 @@ def export(run: StrPath, formats: str | Sequence[str] = (), **settings: Any) -> 
     return _execute("export", {"run": run, "export": formats, **settings})
 
 
-def load(run: StrPath, *, weights: StrPath | None = None, **trainer: Any) -> "Predictor":
+def load(run: StrPath, *, weights: StrPath | None = None, tile: "Tile" = "auto", **trainer: Any) -> "Predictor":
     """The detector of a finished run, or of a copy of its `model` folder.
 
-    `weights` is a folder with the backbone's weights, for machines with no network. Other keywords are
-    the `trainer` settings `accelerator`, `devices` (one device, as in `[1]`) and `precision`.
+    `weights` is a folder with the backbone's weights, for machines with no network. `tile` is as for the
+    `predict` command. Other keywords are the `trainer` settings `accelerator`, `devices` (one device, as in
+    `[1]`) and `precision`.
     """
     from lcl_torch.predictor import Predictor
 
-    return Predictor(Path(run).expanduser(), None if weights is None else os.fspath(weights), **trainer)
+    return Predictor(Path(run).expanduser(), None if weights is None else os.fspath(weights), tile, **trainer)
 
 
 def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = None) -> Path:

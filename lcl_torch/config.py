@@ -24,6 +24,7 @@ from lcl_torch.features.cache import cache_folder, clear_cache, describe_cache
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
 from lcl_torch.outputs.folder import refuse_taken
+from lcl_torch.tiles.setting import checked_side, checked_tile
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
@@ -170,8 +171,9 @@ def train_job(config: DictConfig) -> TrainJob:
         raise UserError(f"data.max_per_class={most} is not valid: it takes a whole number above 0, or null.")
     if most and settings["detector"]["_target_"] is None:
         raise UserError("data.max_per_class needs a detector to box the other images with: leave out detector=none.")
+    tile = checked_side(settings["tile"])
     stages = {name: build(reading if name == "data" else settings[name], name) for name in groups}
-    return TrainJob(**shared, **stages, max_per_class=most)
+    return TrainJob(**shared, **stages, max_per_class=most, tile=tile)
 
 
 def evaluate_job(config: DictConfig) -> EvaluateJob:
@@ -188,8 +190,11 @@ def evaluate_job(config: DictConfig) -> EvaluateJob:
         raise UserError(f"protocol={protocol} is not known: the choices are {', '.join(PROTOCOLS)}.")
     if not (_fits(iou, float) and 0 < iou <= 1):
         raise UserError(f"iou={iou} is not valid: it takes a number above 0, up to 1.")
+    tile = checked_tile(settings["tile"])
+    if detections and isinstance(tile, int):
+        raise UserError("tile is for a run's detector, so it cannot go with detections=FILE.")
     own = {"run": run, "detections": detections, "protocol": None if protocol == "auto" else protocol, "iou": iou}
-    return EvaluateJob(**shared, **own, weights=_weights(settings), data=build(settings["data"], "data"))
+    return EvaluateJob(**shared, **own, tile=tile, weights=_weights(settings), data=build(settings["data"], "data"))
 
 
 def predict_job(config: DictConfig) -> PredictJob:
@@ -200,9 +205,8 @@ def predict_job(config: DictConfig) -> PredictJob:
     _refuse_empty(images)
     if not images.exists():
         find_images(str(settings["images"]))  # refuses it, unless it is a pattern that matches
-    return PredictJob(
-        **_shared(settings, trains=False), run=run, weights=_weights(settings), images=str(settings["images"])
-    )
+    shared, tile = _shared(settings, trains=False), checked_tile(settings["tile"])
+    return PredictJob(**shared, run=run, weights=_weights(settings), images=str(settings["images"]), tile=tile)
 
 
 def export_job(config: DictConfig) -> ExportJob:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lcl_torch.outputs.dashboard_settings import WandbSettings
 from lcl_torch.outputs.exports.export import Exports
+from lcl_torch.tiles.setting import Tile
 
 if TYPE_CHECKING:  # these load torch, which a refusal should not wait for
     from lcl_torch.audit import TagAudit
@@ -33,6 +34,7 @@ class Job:
 class TrainJob(Job):
     data: "DataReader"
     max_per_class: int | None  # None: learn from all images
+    tile: int | None  # None: whole images
     backbone: "BackboneSettings"
     audit: "TagAudit | None"
     localizer: "Localizer"
@@ -47,6 +49,7 @@ class EvaluateJob(Job):
     data: "DataReader"
     protocol: str | None  # None: the data's own
     iou: float
+    tile: Tile
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,4 @@ class PredictJob(Job):
     run: Path
     weights: str | None
     images: str
+    tile: Tile

@@ -18,8 +18,9 @@ from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.runtime.files import replacing, write_text
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.seeds import key_of
+from lcl_torch.tiles.setting import Tile, checked_side
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added `tile`
 DESCRIPTION, WEIGHTS = "model.json", "detector.safetensors"
 PREPROCESSING = "upright RGB; bicubic resize to whole patches with the long side at backbone.size; timm's mean and std"
 
@@ -30,6 +31,7 @@ class Model:
     backbone: Backbone
     detector: Detector | None
     thresholds: list[float] = field(default_factory=list)  # for each class: the score from which a box is drawn
+    tile: int | None = None  # the side of the tiles that it looks at
 
     def confident(self, boxes: Boxes, min_score: float | None) -> torch.Tensor:
         """[boxes] bool: at or above `min_score`, or without one, the class's own threshold."""
@@ -46,6 +48,7 @@ class Model:
             "format_version": FORMAT_VERSION,
             "classes": self.classes,
             "thresholds": self.thresholds,
+            "tile": self.tile,
             "backbone": self.backbone.description if self.detector and self.detector.needs(self.backbone) else None,
             "backbone_weights": self.backbone.settings.weights,
             "preprocessing": PREPROCESSING,
@@ -63,7 +66,9 @@ def _packed(detector: Detector) -> bytes:
     return save({name: value.contiguous() for name, value in detector.weights().items()})
 
 
-def load_model(run: Path, hardware: Hardware, weights: str | None = None) -> tuple[Model, Detector]:
+def load_model(
+    run: Path, hardware: Hardware, weights: str | None = None, tile: Tile = "auto"
+) -> tuple[Model, Detector]:
     """From a run folder or its `model` folder. `weights` says where the backbone's are."""
     folder = run if (run / DESCRIPTION).is_file() else run / "model"
     file = folder / DESCRIPTION
@@ -78,10 +83,18 @@ def load_model(run: Path, hardware: Hardware, weights: str | None = None) -> tup
         kind, settings = described["detector"]["kind"], described["detector"]["settings"]
         detector = detector_class(kind).restore(settings, load_file(folder / WEIGHTS))
         backbone = _backbone(described, weights, hardware, file)
-        return Model(tuple(described["classes"]), backbone, detector, described["thresholds"]), detector
+        side = _stored_side(described) if tile == "auto" else tile
+        return Model(tuple(described["classes"]), backbone, detector, described["thresholds"], side), detector
     except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError, FileNotFoundError) as error:
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"The model in {folder} is damaged ({type(error).__name__}: {cause}).") from error
+
+
+def _stored_side(described: dict[str, Any]) -> int | None:
+    try:
+        return checked_side(described.get("tile"))
+    except UserError as error:  # the model is at fault, not a setting
+        raise ValueError(f"its tile is {described['tile']!r}") from error
 
 
 def _backbone(described: dict[str, Any], weights: str | None, hardware: Hardware, file: Path) -> Backbone:

@@ -13,7 +13,7 @@ from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import find_images
 from lcl_torch.data.sample import learning_sample
 from lcl_torch.data.tags import PRESENT, UNKNOWN, Tags
-from lcl_torch.detectors.blocks import detect_in_blocks
+from lcl_torch.detectors.blocks import detect_in_blocks, detect_whole
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.detections import open_detections
@@ -26,6 +26,8 @@ from lcl_torch.outputs.folder import evaluation_folder
 from lcl_torch.outputs.results import Findings
 from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
+from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
+from lcl_torch.tiles.whole import in_whole_images
 
 LOCALIZER_THRESHOLD = 0.3  # a localizer scores an image's lesser finds relative to its best
 FOREIGN_THRESHOLD = 0.5  # for another tool's detections
@@ -42,6 +44,8 @@ def train(job: TrainJob) -> Path:
             data = open_dataset(listing, engine, job.cache)
             if not len(data.tags.pairs):
                 raise UserError(f"No readable image of {listing.root} has a tag, so there is nothing to learn.")
+            if job.tile:
+                _check_tiling(data, job.tile)
         return train_on(data, backbone, job, run)
 
 
@@ -50,7 +54,14 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
     sample = learning_sample(data.tags, data.images.digests, job.max_per_class, job.seed)
     rest = np.setdiff1d(np.arange(len(data.tags)), sample)  # only boxed, so their features are never stored
     bank = FeatureBank(data.images, backbone, run.engine, job.cache)
-    features, tags = bank.select(sample), data.tags.select(sample)  # the true boxes stay behind in `data`
+    features, image_tags = bank.select(sample), data.tags.select(sample)  # the true boxes stay behind in `data`
+    tiles = cut_tiles(features.images, job.tile) if job.tile and features.images.sizes.max() > job.tile else None
+    say(
+        f"No training image is larger than tile={job.tile}, so none is cut",
+        run.engine.leads and bool(job.tile) and not tiles,
+    )
+    # With tiles, these two are of the tiles, and are all that the stages see.
+    features, tags = (tiled(features, tiles), image_tags.select(tiles.parent)) if tiles else (features, image_tags)
     stage = run.begin(data).then("data", features.images.digests, tags.fingerprint(), [n.cache_key for n in needs])
     say(f"Learning from {len(sample)} of them, then boxing all", run.engine.progress and len(rest) > 0)
 
@@ -58,7 +69,14 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         features.prepare(needs)
 
     review, metrics = None, dict[str, Any](learned_from=len(sample))
-    if job.audit:
+    if tiles:  # the audit judges whole images, in which such objects do not show
+        from lcl_torch.tiles.choice import choose_tiles  # imports Lightning
+
+        with measure("tiles"):
+            stage = stage.then("tiles")
+            tags = choose_tiles(features, tags, tiles.parent, stage)
+        metrics["tiles"] = {"side": job.tile, "count": len(tiles), "chosen": len(tags.pairs)}
+    elif job.audit:
         with measure("audit"):  # a side branch: nothing else in the localizer's key depends on it
             review = job.audit.review(features, tags, stage.then("audit", job.audit))
         counts = {"tags": len(tags.pairs), "suspect": len(review.suspect), "unjudged_classes": review.unjudged}
@@ -68,19 +86,23 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         stage = stage.then("localizer", job.localizer)
         found = job.localizer.localize(features, tags, stage)  # of all tags, so a suspect one keeps its box
     suspect = np.unique(np.concatenate([found.doubted, *([review.suspect] if review else [])]), axis=0)
-    model = drawer = Model(tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(tags.classes))
-    boxes, pictures, scorer = found.boxes, found.pictures, Scorer(data.tags, data.truth, data.protocol)
-    metrics["localizer"] = scorer.select(sample).localization(boxes, found.objects.each(range(found.count)))
+    trusted, boxes, categories = tags.with_state(suspect, UNKNOWN), found.boxes, found.categories
+    if tiles:
+        boxes, suspect, categories = in_whole_images(found, tiles, tags)
+    model = drawer = Model(tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(tags.classes), job.tile)
+    pictures, scorer = found.pictures, Scorer(data.tags, data.truth, data.protocol)
+    records = () if tiles else found.objects.each(range(found.count))
+    metrics["localizer"] = scorer.select(sample).localization(boxes, records)
 
     if job.detector:
         with measure("detector"):
-            trusted = tags.with_state(suspect, UNKNOWN)
             stage = stage.then("detector", job.detector, trusted.fingerprint())
             detector = job.detector.train(features, trusted, found, stage)
         with measure("boxing"):
-            detect = partial(detect_in_blocks, detector, bank, stage=stage, tags=data.tags)
-            thresholds = choose_thresholds(detect(sample, keep=Boxes.is_best).within(sample), trusted)
-            model = Model(tags.classes, backbone, detector, thresholds)
+            detect = partial(detect_in_blocks, detector, bank, stage=stage, tile=job.tile, tags=data.tags)
+            best = detect(sample, keep=Boxes.is_best).within(sample)
+            thresholds = choose_thresholds(best, image_tags.with_state(suspect, UNKNOWN))
+            model = replace(model, detector=detector, thresholds=thresholds)
             least = job.min_score if data.truth is None else 0  # the long tail serves for scoring only
             keep = partial(_for_tags, data.tags, model, least)
             redrawn = Boxes.joined([detect(sample, keep=keep), detect(rest, keep=keep)])
@@ -100,7 +122,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         scorer,
         suspect=frozenset(zip(sample[suspect[:, 0]].tolist(), suspect[:, 1].tolist(), strict=True)),
         wrong=wrong,
-        categories=[replace(c, examples=[(int(sample[i]), box) for i, box in c.examples]) for c in found.categories],
+        categories=[replace(c, examples=[(int(sample[i]), box) for i, box in c.examples]) for c in categories],
         pictures=pictures,
     )
     return run.finish(findings, features, model)
@@ -114,14 +136,15 @@ def evaluate(job: EvaluateJob) -> Path:
         with measure("data"):
             listing = engine.decide(lambda: job.data.read("val"))
             run.aim(job.out or evaluation_folder(job.run, listing.split), listing)
-            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights))
-            data = open_dataset(listing, engine, job.cache).with_classes(model.classes)
+            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
+            data = _opened_for(model, listing, run)
         stage = run.begin(data).then("detector", data.images.digests, model.fingerprint())
         with measure("features"):
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
-            features.prepare(detector.needs(model.backbone))
+            views = tiled(features, cut_tiles(data.images, model.tile)) if model.tile else features
+            views.prepare(detector.needs(model.backbone))
         with measure("detector"):
-            boxes = detector.detect(features, stage)
+            boxes = detect_whole(detector, features, stage, model.tile)
         drawn = boxes[model.confident(boxes, job.min_score)]
         return run.finish(_scored(boxes, drawn, run.thresholds(model.thresholds), data, job), features)
 
@@ -146,19 +169,37 @@ def predict(job: PredictJob) -> Path:
             scanned = Path(job.images).expanduser().is_dir()
             listing = Listing("images", root, names, Tags.from_names([[]] * len(names)), scanned=scanned)
             run.aim(job.out, listing)
-            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights))
-            data = open_dataset(listing, engine, job.cache).with_classes(model.classes)
+            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
+            data = _opened_for(model, listing, run)
         stage = run.begin(data).then("detector", model.fingerprint())
         with measure("detector"):
             # Each image is looked at once, so the cache is read but not added to.
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
             keep = partial(model.confident, min_score=job.min_score)
-            drawn = detect_in_blocks(detector, features, np.arange(len(data.images)), stage, keep)
+            drawn = detect_in_blocks(detector, features, np.arange(len(data.images)), stage, keep, model.tile)
         return run.finish(Findings(drawn, drawn, run.thresholds(model.thresholds)), features)
 
 
 def _needs(job: TrainJob, backbone: Backbone) -> list[Extractor]:
-    return [need for step in (job.audit, job.localizer, job.detector) if step for need in step.needs(backbone)]
+    needs = [need for step in (job.audit, job.localizer, job.detector) if step for need in step.needs(backbone)]
+    return [*needs, backbone] if job.tile else needs
+
+
+def _check_tiling(data: Dataset, side: int) -> None:
+    if count_tiles(data.images, side).max() == 1:
+        return
+    for label in np.flatnonzero(data.tags.absent_counts == 0):
+        raise UserError(
+            f"tile= needs images without {data.tags.classes[label]} to tell which tiles show it: "
+            "add some, or leave out tile=."
+        )
+
+
+def _opened_for(model: Model, listing: Listing, run: Run) -> Dataset:
+    data = open_dataset(listing, run.engine, run.job.cache).with_classes(model.classes)
+    if model.tile:
+        count_tiles(data.images, model.tile)  # refuses too many, before the folder is made
+    return data
 
 
 def _for_tags(tags: Tags, model: Model, min_score: float | None, boxes: Boxes) -> torch.Tensor:

@@ -14,11 +14,13 @@ from torch import Tensor
 
 from lcl_torch.data.images import Source, find_images
 from lcl_torch.data.survey import survey
+from lcl_torch.detectors.blocks import detect_whole
 from lcl_torch.errors import UserError
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.model import load_model
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.tiles.setting import Tile, checked_tile
 
 Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 
@@ -39,9 +41,9 @@ class Detections:
 
 
 class Predictor:
-    def __init__(self, run: Path, weights: str | None, **trainer: Any) -> None:
+    def __init__(self, run: Path, weights: str | None, tile: Tile = "auto", **trainer: Any) -> None:
         self._engine = Engine.start(**trainer)
-        self._model, self._detector = load_model(run, self._engine.hardware, weights)
+        self._model, self._detector = load_model(run, self._engine.hardware, weights, checked_tile(tile))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -58,7 +60,7 @@ class Predictor:
 
     def stream(self, images: Input | Iterable[Input], min_score: float | None = None) -> Iterator[Detections]:
         """As `predict`, but it takes only a few images at a time, so that `images` may be endless."""
-        sources, batch_size = _sources(images), 256 if self._engine.hardware.on_gpu else 8
+        sources, batch_size = _sources(images), 1 if self._model.tile else 256 if self._engine.hardware.on_gpu else 8
         for first in count(0, batch_size):
             if not (batch := list(islice(sources, batch_size))):
                 return
@@ -72,7 +74,7 @@ class Predictor:
             raise UserError(f"{name}: {reason}.")
         features = FeatureBank(readable, self._model.backbone, self._engine, cache=None)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            boxes = self._detector.detect(features, Stage(self._engine, Path(scratch)))
+            boxes = detect_whole(self._detector, features, Stage(self._engine, Path(scratch)), self._model.tile)
         for path, own in zip(paths, boxes[self._model.confident(boxes, min_score)].by_image(len(paths)), strict=True):
             labels = [self.classes[label] for label in own.label.tolist()]
             yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels)

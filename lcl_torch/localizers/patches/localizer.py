@@ -18,7 +18,9 @@ from lcl_torch.features.statistics import token_moments
 from lcl_torch.localizers.base import Localization
 from lcl_torch.localizers.objects import find_objects
 from lcl_torch.localizers.patches.categories import fit_categories, measure_cues, select_softly
+from lcl_torch.localizers.patches.edges import sharpen_boxes
 from lcl_torch.localizers.patches.examples import describe_categories
+from lcl_torch.localizers.patches.novelty import Novelty, NoveltyCue
 from lcl_torch.localizers.patches.patches import Patches, TaggedPatches
 from lcl_torch.localizers.patches.refinement import fit_softmax
 from lcl_torch.localizers.patches.scorer import fit_scorer
@@ -47,6 +49,7 @@ class PatchLocalizer:
     softmax_penalty: float
     temperature: float
     threshold: float
+    novelty_share: float
     halo: float
 
     def __post_init__(self) -> None:
@@ -55,6 +58,8 @@ class PatchLocalizer:
         require_at_least(0.001, "localizer", self, "temperature", "first_temperature")
         if not (0 < self.threshold < 1 and 0 < self.first_threshold < 1):
             raise UserError("localizer.threshold and localizer.first_threshold must lie between 0 and 1.")
+        if not 0 <= self.novelty_share <= 1:
+            raise UserError(f"localizer.novelty_share={self.novelty_share} is not a share from 0 to 1.")
 
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return [backbone]
@@ -67,17 +72,24 @@ class PatchLocalizer:
         scorer = fit_scorer(patches, self.sweeps, self.scorer_penalty, self.top_share)
         centres = fit_categories(patches, self.K, max(1, self.sweeps // 2), self.learner == "plsa")
         weights = select_softly(centres, scorer, measure_cues(patches, centres))
-        maps, threshold = partial(self._first_maps, patches, scorer, centres, weights), self.first_threshold
+        novel = Novelty.among(features, tags, stage, np.arange(len(tags))).cue()
+        first = partial(self._first_maps, patches, scorer, centres, weights)
+        maps, threshold = partial(_with_novelty, patches, novel, 1, first), self.first_threshold
 
         for number in range(1, self.rounds + 1):
             masks = self._masks(patches, maps, threshold, f"masks {number}")
             softmax = fit_softmax(patches, masks, f"refinement {number}", self.sweeps, self.softmax_penalty)
-            maps, threshold = partial(self._refined_maps, patches, softmax), self.threshold
+            refined = partial(self._refined_maps, patches, softmax)
+            maps, threshold = partial(_with_novelty, patches, novel, self.novelty_share, refined), self.threshold
 
         def objects(batch: TaggedPatches) -> list[Arrays]:
             sizes = features.images.sizes[batch.images]
             each = zip(_unpad(batch, maps(batch)), sizes, strict=True)
-            return [find_objects(own, labels, size, threshold, self.halo) for (own, labels), size in each]
+            found = [find_objects(own, labels, size, threshold, self.halo) for (own, labels), size in each]
+            return [
+                sharpen_boxes(own, novel.trust[own["label"]] > 0.5, features, image)
+                for own, image in zip(found, batch.images.tolist(), strict=True)
+            ]
 
         order = features.backbone.order(features.images)
         records = stage.map("boxes", order, patches.load_tagged, objects, _chunk(stage))
@@ -114,6 +126,22 @@ class PatchLocalizer:
         order = patches.features.backbone.order(patches.features.images)
         sampled = order[np.isin(order, np.concatenate(patches.sample))]
         return patches.stage.map(title, sampled, patches.load_tagged, masks, _chunk(patches.stage))
+
+
+def _with_novelty(
+    patches: Patches, novel: NoveltyCue, share: float, maps: Callable[[TaggedPatches], Tensor], batch: TaggedPatches
+) -> Tensor:
+    """[B, T, N]: a geometric mean, so that an object must both look like its class and be new to the scene."""
+    labels = patches.labels(batch.images)
+    weight = (share * novel.trust[labels] * (labels >= 0)).astype(np.float32)
+    if not weight.any():
+        return maps(batch)
+    novelty = np.zeros((*labels.shape, *batch.tokens.attention.shape[1:]), np.float32)
+    for row, slot in np.argwhere(weight):
+        own = novel.map_of(batch.images[row], labels[row, slot])
+        novelty[row, slot, : len(own), : own.shape[1]] = own
+    power = patches.put(weight[..., None])
+    return maps(batch) ** (1 - power) * patches.put(novelty).flatten(2) ** power
 
 
 def _chunk(stage: Stage) -> int:
