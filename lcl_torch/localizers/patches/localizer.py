@@ -133,7 +133,9 @@ def _with_novelty(
 ) -> Tensor:
     """[B, T, N]: a geometric mean, so that an object must both look like its class and be new to the scene."""
     labels = patches.labels(batch.images)
-    weight = (share * novel.trust[labels] * (labels >= 0)).astype(np.float32)
+    weight = np.zeros(labels.shape, np.float32)
+    for row, slot in np.argwhere(labels >= 0):
+        weight[row, slot] = share * novel.trust_in(batch.images[row], labels[row, slot])
     if not weight.any():
         return maps(batch)
     novelty = np.zeros((*labels.shape, *batch.tokens.attention.shape[1:]), np.float32)

@@ -25,6 +25,7 @@ GLANCE, TRIAL = 5, 24  # images of a class by which its scenes are judged famili
 ORDINARY = 0.9  # a quantile
 # Trust falls from 1 to 0 between each two values.
 FAMILIAR = (0.1, 0.18)  # the distance of a tagged image's median patch
+KNOWN = (0.15, 0.3)  # the same, for each image on its own
 TELLING = (0.75, 0.55)  # how often a tagged image's peak is above that of an image without the tag
 
 
@@ -36,6 +37,12 @@ class NoveltyCue:
     trust: np.ndarray  # [classes] in 0..1
     ordinary: np.ndarray  # [classes]: a peak that few images without the class reach
     records: Records  # by `_pair_numbers`
+
+    def trust_in(self, image: int, label: int) -> float:
+        """The class's trust, less if this image's scene is in none of the others."""
+        if not self.trust[label]:
+            return 0
+        return self.trust[label] * _ramp(self.records[_pair_numbers(self.tags, image, label)]["usual"][0], *KNOWN)
 
     def map_of(self, image: int, label: int) -> np.ndarray:
         """[rows, columns]: distances beyond the image's median one."""
