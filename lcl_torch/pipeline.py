@@ -74,7 +74,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
 
         with measure("tiles"):
             stage = stage.then("tiles")
-            tags = choose_tiles(features, tags, tiles.parent, stage)
+            tags = choose_tiles(features, image_tags, tiles.parent, stage)
         metrics["tiles"] = {"side": job.tile, "count": len(tiles), "chosen": len(tags.pairs)}
     elif job.audit:
         with measure("audit"):  # a side branch: nothing else in the localizer's key depends on it

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,11 +14,14 @@ from lcl_torch.data import images as image_files
 from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.demo import write_split
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import Tags
+from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.detectors import blocks
+from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.localizers.base import Category, Localization
 from lcl_torch.ops.boxes import box_area
+from lcl_torch.ops.tokens import quantize
 from lcl_torch.runtime.store import ArrayStore
+from lcl_torch.tiles.choice import choose_tiles
 from lcl_torch.tiles.grid import LEAST_OVERLAP, cut_tiles
 from lcl_torch.tiles.seams import join_tiles
 from lcl_torch.tiles.whole import in_whole_images
@@ -108,6 +112,25 @@ def test_doubts_and_examples_are_told_of_whole_images():
     found = Localization(Empty(), 4, [category], doubted=np.array([[0, 0], [2, 0], [3, 0]]))
     _, doubted, (category,) = in_whole_images(found, tiles, Tags.from_names([["a"]] * 4))
     assert (doubted.tolist(), category.examples) == ([[1, 0]], [(1, [81, 2, 83, 4])])
+
+
+def test_tiles_are_chosen_among_unrelated_scenes_too(stage):
+    """Random tokens leave novelty nothing to say. One tile of each tagged image has a few of its class's own."""
+    torch.manual_seed(0)
+    tags, parent = Tags.from_names([["a"], ["b"], []] * 8), np.arange(24).repeat(6)
+    x, kinds = torch.randn(144, 6, 6, 128), torch.randn(2, 128)
+    shown = np.column_stack([tags.pairs[:, 0] * 6 + np.arange(16) % 6, tags.pairs[:, 1]])
+    x[shown[:, 0], 2, 1:5] = x[shown[:, 0], 2, 1:5] / 4 + kinds[shown[:, 1], None]
+    others = {"attention": np.ones((6, 6), np.float32), "summary": np.ones(1)}
+    records = [{"last": q.numpy(), "last_scale": scale.numpy(), **others} for q, scale in map(quantize, x)]
+    features = SimpleNamespace(
+        images=parent,
+        backbone=SimpleNamespace(widths={"last": 128}, order=lambda _: np.arange(144)),
+        tokens=lambda tiles, layers=("last",): TokenBatch.collate([records[t] for t in tiles], layers, stage.hardware),
+    )
+    expected = np.where(tags.states(parent) == PRESENT, UNKNOWN, ABSENT)
+    expected[tuple(shown.T)] = PRESENT
+    assert np.array_equal(choose_tiles(features, tags, parent, stage).states(np.arange(144)), expected)
 
 
 @pytest.fixture(scope="module")
