@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from lcl_torch.runtime.store import Arrays, ArrayStore
 Finding = tuple[str, tuple[int, int]] | str  # the content's digest and the upright size, or why it cannot be used
 
 FEWEST_FILES = 1000  # a smaller set is quickly read, and not worth two more files in the cache
+FILES_AT_ONCE = 16  # for one thread: handing over a single file takes a good part of the time of reading it
 SAVE_EVERY = 256  # files
 SETTLED_SECONDS = 3.0  # file times can be this coarse, so a younger file may yet change without showing it
 
@@ -41,7 +43,10 @@ class SurveyMemory:
             return inspect(source), key
 
         new: dict[str, Arrays] = {}
-        for finding, key in prefetch(find, sources, min(8, cores())):
+        threads = min(8, cores())
+        size = min(max(1, len(sources) // (8 * threads)), FILES_AT_ONCE)
+        runs = (sources[first : first + size] for first in range(0, len(sources), size))
+        for finding, key in chain.from_iterable(prefetch(lambda run: list(map(find, run)), runs, threads)):
             if key and not isinstance(finding, str):
                 new[key] = {"digest": np.array(finding[0], "S32"), "size": np.array(finding[1])}
             if len(new) >= SAVE_EVERY:

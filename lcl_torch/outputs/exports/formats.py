@@ -62,9 +62,10 @@ def voc(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> N
 
 def csv(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
     """No image is copied: the paths lead from the table to the originals."""
-    rows, home = [], home.resolve()
+    rows, home, folders = [], home.resolve(), {image.source.parent for image in annotated.images}
+    ways = {own: Path(os.path.relpath(own.resolve(), home)) for own in folders}
     for image in annotated.images:
-        path = Path(os.path.relpath(image.source.parent.resolve() / image.source.name, home)).as_posix()
+        path = (ways[image.source.parent] / image.source.name).as_posix()
         cells: list[tuple[object, ...]] = [(annotated.classes[box.label], *box.xyxy, box.score) for box in image.boxes]
         rows += [(path, *own, image.width, image.height) for own in cells or [("",) * 6]]
     folder.mkdir(parents=True)
