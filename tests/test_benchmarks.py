@@ -7,10 +7,14 @@ import torch
 from safetensors.torch import save_file
 
 from benchmarks.__main__ import main
+from benchmarks.calls import __main__ as calls
 from benchmarks.speed import timing
+from benchmarks.speed.launches import Tally, tally_of
 from benchmarks.speed.rows import ROWS, chosen_rows
+from lcl_torch.data.readers.layouts import READERS
 from lcl_torch.errors import UserError
 from lcl_torch.features.weights import create_model
+from lcl_torch.outputs.exports.formats import WRITERS
 
 
 def test_rows_are_timed_or_marked_as_not_run(monkeypatch, capsys):
@@ -54,6 +58,20 @@ def test_slow_rows_run_only_by_name_and_unknown_ones_are_refused():
     for name in ("nonsense", "gpu_prediction"):
         with pytest.raises(UserError, match=name):
             chosen_rows([name], "cpu")
+
+
+def test_every_reader_and_export_is_timed(capsys):
+    calls.main(["files", "tables", "--sizes", "20"])
+    timed = capsys.readouterr().out
+    assert all(f"read {name}" in timed for name in READERS.keys() - {"table"})
+    assert all(f"export {name}" in timed for name in WRITERS)
+    assert timed.count("read a table of") == 3
+
+
+def test_launches_leave_out_views_and_notice_each_kind_of_wait():
+    x = torch.rand(4)
+    assert tally_of(lambda: (x + 1).view(2, 2).T * 2) == Tally(operations=2, waits=0)
+    assert tally_of(lambda: (x.cpu(), float(x[0]), x[x > 0], x.nonzero())).waits == 4
 
 
 def test_a_file_that_lacks_a_weight_is_refused_and_not_filled_at_random(tmp_path):

@@ -4,6 +4,7 @@ import argparse
 import io
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -18,11 +19,11 @@ GROUPS = {
 }
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.calls", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--sizes", type=int, nargs="+", metavar="N", help="in place of each group's own two")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"there is no group called {unknown.pop()}")
     for group in options.groups or GROUPS:
