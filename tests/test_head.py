@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from lcl_torch import config
 from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags
+from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.detectors.head.composites import Composer
-from lcl_torch.detectors.head.cutouts import follow_edges
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
+from lcl_torch.detectors.head.examples import MOST_TRUST, Examples
 from lcl_torch.detectors.head.network import Dense, HeadNetwork
 from lcl_torch.detectors.head.targets import Targets, head_losses
 from lcl_torch.detectors.thresholds import choose_thresholds
@@ -60,19 +60,25 @@ def test_no_sure_object_is_lost_to_a_count(classes):
     logits = 20.0 * torch.nn.functional.one_hot(label) - 10
     dense = Dense(logits, torch.cat([corner, corner + 1], dim=-1), torch.full((1, 12, 12), 10.0))
     detector, present = HeadDetector(HeadNetwork({"last": 8}, classes, 4, []), Decoding()), np.zeros((1, classes), bool)
-    record = detector._record(*(x[0].numpy() for x in detector._decode(dense, tokens, present)), [120, 120], present[0])
+    decoded = detector._decode(dense, tokens, torch.from_numpy(present))
+    record = detector._record(*(x[0].numpy() for x in decoded), [120, 120], present[0])
     assert (record["score"] > 0.9).sum() == 144
+
+
+def stored(records, folder):
+    store = ArrayStore(folder)
+    store.append([str(image) for image in range(len(records))], records)
+    store.refresh()
+    return Localization(Records(store), len(records))
 
 
 @pytest.fixture(scope="module")
 def composer(demo_data, tmp_path_factory):
     """Composes the demo's true boxes, which have no masks."""
-    store, truth, count = ArrayStore(tmp_path_factory.mktemp("objects")), demo_data.truth, len(demo_data.images)
-    each = [truth[truth.image == image] for image in range(count)]
+    each = [demo_data.truth[demo_data.truth.image == image] for image in range(len(demo_data.images))]
     records = [{"label": t.label.numpy(), "xyxy": t.xyxy.numpy(), "score": np.ones(len(t), np.float32)} for t in each]
-    store.append([str(image) for image in range(count)], records)
-    store.refresh()
-    return Composer(demo_data.images, demo_data.tags, Localization(Records(store), count), (9, 12), 8)
+    found = stored(records, tmp_path_factory.mktemp("objects"))
+    return Composer(demo_data.images, Examples.choose(found, demo_data.tags), (9, 12), 8)
 
 
 @given(st.integers(0, 10**6))
@@ -88,13 +94,25 @@ def test_each_patch_of_a_pasted_object_touches_its_box(composer, seed):
         assert ((rows + 1 > top) & (rows < bottom) & (columns + 1 > left) & (columns < right)).all()
 
 
-def test_a_blurred_mask_is_sharpened_at_the_images_edge():
-    pixels = np.zeros((40, 60, 3), np.uint8)
-    pixels[:, 30:, 1] = 200
-    blurred = np.tile(np.interp(np.arange(60), [20, 40], [0, 255]).astype(np.uint8), (40, 1))
-    steps = np.diff(follow_edges(blurred, pixels, 8)[20].astype(int))
-    assert steps.argmax() == 29
-    assert steps.max() > 100
+@pytest.mark.parametrize("best", [0.9, 0.05])
+def test_only_sound_objects_are_trusted_and_cut_out_however_unsound_the_set(best, tmp_path):
+    record = {"label": np.zeros(2, np.int64), "xyxy": np.ones((2, 4), np.float32), "score": np.float32([0.9, 0.6])}
+    found = stored([record | {"soundness": np.float32([best / 4, best])}] * 4, tmp_path)
+    examples = Examples.choose(found, tags_of(1, 4))
+    assert examples.objects(0)["trust"].tolist() == pytest.approx([0, MOST_TRUST])
+    assert examples.cutouts[0].tolist() == [[0, 1], [1, 1]]
+
+
+def test_a_class_of_tiny_objects_is_pasted_at_their_size(demo_data, tmp_path):
+    records = []
+    for states in demo_data.tags.states(np.arange(len(demo_data.tags))):
+        label = np.flatnonzero(states == PRESENT)
+        xyxy = np.tile(np.float32([50, 50, 60, 58]), (len(label), 1))
+        records.append({"label": label, "xyxy": xyxy, "score": np.ones(len(label), np.float32)})
+    composer = Composer(demo_data.images, Examples.choose(stored(records, tmp_path), demo_data.tags), (24, 32), 10)
+    scenes = [composer.compose(np.random.default_rng(seed))[1] for seed in range(12)]
+    boxes = np.concatenate([scene["boxes"][scene["trust"] == 1] for scene in scenes])
+    assert np.quantile(boxes[:, 2] - boxes[:, 0], 0.1) < 1 < np.quantile(boxes[:, 2] - boxes[:, 0], 0.9)
 
 
 def tags_of(classes, each, empty=0):

@@ -29,7 +29,8 @@ class Localization:
 
     A record holds `label` [M] int64, `xyxy` [M, 4] and `score` [M] float32, and may hold `mask`
     [M, h, w] uint8: soft masks at any resolution that span the whole image, their edge at 128.
-    Without masks, the filled boxes serve.
+    Without masks, the filled boxes serve. It may also hold `soundness` [M] float32: about the chance
+    that a box holds one whole object.
     """
 
     objects: Records

@@ -11,8 +11,8 @@ from lcl_torch.runtime.store import Arrays
 MOST_OBJECTS = 24  # of one class in one image
 
 
-def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: float, halo: float) -> Arrays:
-    """`maps` [T, H, W] are probabilities on the CPU. Returns a record for `Localization`."""
+def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: float | Tensor, halo: float) -> Arrays:
+    """`maps` [T, H, W] are probabilities on the CPU; `threshold` may be [T, 1, 1]. Returns a `Localization` record."""
     peak = maps.amax(dim=(1, 2), keepdim=True)
     relative = (maps + 1e-12) / (peak + 1e-12)  # a peak of 1, so that every tag gets a box
     soft = torch.where(relative > threshold, 1 - (1 - relative) / (2 - 2 * threshold), relative / (2 * threshold))

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lcl_torch.data.tags import PRESENT, UNKNOWN, Tags
+from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.head.scenes import found_scene
 from lcl_torch.detectors.head.targets import Targets
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.tokens import TokenBatch
-from lcl_torch.localizers.base import Localization
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 
@@ -31,19 +31,18 @@ class Batches:
     def __init__(
         self,
         features: FeatureBank,
-        tags: Tags,
-        found: Localization,
+        examples: Examples,
         composites: tuple[Records, int],
         stage: Stage,
         size: int,
         layers: Sequence[str],
         dropout: float,
     ) -> None:
-        self.features, self.tags, self.found, self.stage = features, tags, found, stage
+        self.features, self.examples, self.tags, self.stage = features, examples, examples.tags, stage
         (self.composites, self.count), self.size, self.layers, self.dropout = composites, size, layers, dropout
         self.grids = features.backbone.grids(features.images.sizes)
         # Upright and wide images are batched apart, to save padding.
-        odds, upright = _odds(tags), self.grids[:, 0] > self.grids[:, 1]
+        odds, upright = _odds(self.tags), self.grids[:, 0] > self.grids[:, 1]
         self.ladders = [np.cumsum(odds * side) for side in (upright, ~upright)]
 
     def draw(self, step: int) -> np.ndarray:
@@ -56,13 +55,11 @@ class Batches:
     def load(self, items: np.ndarray, step: int) -> Batch:
         features, tags, hardware = self.features, self.tags, self.stage.hardware
         images, made = items[items < len(tags)], list(self.composites.each(items[items >= len(tags)] - len(tags)))
-        states = tags.states(images)
         scenes = [
-            found_scene(self.found.objects[image], own, features.images.sizes[image], self.grids[image])
-            for image, own in zip(images, states, strict=True)
+            found_scene(self.examples.objects(own), features.images.sizes[own], self.grids[own]) for own in images
         ]
         unknown = [(tags.states(scene["backdrops"]) == UNKNOWN).any(axis=0, keepdims=True) for scene in made]
-        states = np.concatenate([states, *(np.where(own, UNKNOWN, PRESENT) for own in unknown)])
+        states = np.concatenate([tags.states(images), *(np.where(own, UNKNOWN, PRESENT) for own in unknown)])
         tokens = TokenBatch.collate([*features.read(features.backbone, images), *made], self.layers, hardware)
         width = sum(tokens.arrays[layer].shape[-1] for layer in self.layers)
         chance = np.stack([self.stage.rng("dropout", step, int(item)).random(width, np.float32) for item in items])

@@ -11,17 +11,18 @@ import numpy as np
 from PIL import Image
 
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import Tags
-from lcl_torch.detectors.head.cutouts import choose_cutouts, cut_out, window
-from lcl_torch.detectors.head.scenes import FOUND_TRUST, object_masks, owner_map, sure_objects
-from lcl_torch.localizers.base import Localization
+from lcl_torch.detectors.head.cutouts import MOST_ENLARGED, cut_out, window
+from lcl_torch.detectors.head.examples import Examples
+from lcl_torch.detectors.head.scenes import object_masks, owner_map
 from lcl_torch.runtime.store import Arrays
 
 MOSAIC_SHARE = 0.3  # of the composites have four backdrops, which shows small objects in their own context
 OWN_CLASS_SHARE = 0.5  # of the backdrops show the class that is pasted
 MOST_GROUPS, MOST_IN_GROUP, MOST_IN_BACKDROP = 3, 5, 16
-EXTENTS = (0.09, 0.7)  # of a pasted object, as shares of the composite's long side
-SPACINGS = (0.65, 1.25)  # between the centres of neighbours, where 1 is touching
+EXTENTS = (0.06, 0.7)  # of a pasted object, as shares of the composite's long side; less for a class of small ones
+SPACINGS = (0.5, 1.1)  # between the centres of neighbours, where 1 is boxes that touch
+# Of the groups repeat one cut-out. Real neighbours share their light and look, so those must not be what parts them.
+TWINS_SHARE = 0.5
 LEAST_VISIBLE = 0.3  # of an object, for its box to be taught
 MOSTLY_VISIBLE = 0.8  # of a backdrop's object, for its box to stay as it was found
 SOLID = [0] * 128 + [255] * 128
@@ -32,6 +33,7 @@ class _Object(NamedTuple):
     box: np.ndarray  # in pixels of the composite
     area: float  # in pixels, before anything covers it
     pasted: bool
+    trust: float
 
 
 @dataclass
@@ -47,10 +49,18 @@ class _Canvas:
 
 
 class Composer:
-    def __init__(self, images: Images, tags: Tags, found: Localization, grid: tuple[int, int], stride: int) -> None:
+    def __init__(self, images: Images, examples: Examples, grid: tuple[int, int], stride: int) -> None:
         """`grid` is the rows and columns of a composite's patches."""
-        self.images, self.tags, self.found, self.grid, self.stride = images, tags, found, grid, stride
-        self.cutouts = choose_cutouts(images, tags, found)
+        self.images, self.examples, self.grid, self.stride = images, examples, grid, stride
+        self.tags, self.cutouts = examples.tags, examples.cutouts
+        self.extents = {label: self._extents(own) for label, own in self.cutouts.items()}
+
+    def _extents(self, cutouts: np.ndarray) -> np.ndarray:
+        """The least and the greatest extent at which a class is pasted."""
+        (image, number), boxes = cutouts.T, self.examples.found.boxes
+        xyxy = boxes.xyxy.numpy()[np.searchsorted(boxes.image.numpy(), image) + number]
+        own = (xyxy[:, 2:] - xyxy[:, :2]).clip(1).max(axis=1) / self.images.sizes[image].max(axis=1)
+        return np.minimum(EXTENTS, np.quantile(own, [0.25, 0.9]) * [0.7, MOST_ENLARGED])
 
     def compose(self, rng: np.random.Generator) -> tuple[np.ndarray, Arrays]:
         """A composite's pixels [height, width, 3], and its scene with the images behind it, `backdrops`."""
@@ -82,27 +92,30 @@ class Composer:
         canvas.pixels.paste(window(pixels, crop, target, mirrored), tile[:2])
         canvas.backdrops.append(image)
 
-        objects = sure_objects(self.found.objects[image], self.tags.states(np.array([image]))[0], MOST_IN_BACKDROP)
+        objects = self.examples.objects(image, MOST_IN_BACKDROP)
         masks = object_masks(objects, size, objects["mask"].shape[1:] if "mask" in objects else (max(self.grid),) * 2)
-        for label, xyxy, mask in zip(objects["label"], objects["xyxy"], masks, strict=True):
+        for label, xyxy, trust, mask in zip(objects["label"], objects["xyxy"], objects["trust"], masks, strict=True):
             box = (xyxy.reshape(2, 2) / size - start) / shown
             if mirrored:
                 box[:, 0] = 1 - box[::-1, 0]
             area = (mask > 0.5).mean() * (target / shown).prod()
-            own = _Object(label, (box.clip(0, 1) * target + tile[:2]).ravel(), area, pasted=False)
+            own = _Object(label, (box.clip(0, 1) * target + tile[:2]).ravel(), area, pasted=False, trust=trust)
             canvas.add(own, tile[:2], window(Image.fromarray((mask * 255).astype(np.uint8)), crop, target, mirrored))
 
     def _paste_group(self, canvas: _Canvas, label: int, rng: np.random.Generator) -> None:
         """Paste objects of one class and of like size, each touching or near the one before."""
         size = np.array(canvas.pixels.size)
-        extent = size.max() * np.exp(rng.uniform(*np.log(EXTENTS)))
+        extent = size.max() * np.exp(rng.uniform(*np.log(self.extents[label])))
         centre, direction, previous = rng.uniform(0.15, 0.85, 2) * size, rng.choice([-1, 1]), None
-        for _ in range(rng.integers(1, MOST_IN_GROUP + 1)):
-            which, own_extent = rng.choice(self.cutouts[label]), extent * rng.uniform(0.75, 1.25)
-            pixels, opacity = cut_out(self.images, self.found, which, own_extent, size.max(), rng)
+        group = rng.choice(self.cutouts[label], rng.integers(1, MOST_IN_GROUP + 1))
+        if rng.random() < TWINS_SHARE:
+            group[1:] = group[0]
+        for which in group:
+            own_extent = extent * rng.uniform(0.85, 1.15)
+            pixels, opacity = cut_out(self.images, self.examples.found, which, own_extent, size.max(), rng)
             own = np.array(pixels.size)
             if previous is not None:
-                angle = rng.normal(0, 0.5)
+                angle = rng.normal(0, 0.3)
                 touching = np.array([direction * np.cos(angle), np.sin(angle)]) * (own + previous) / 2
                 centre = centre + touching * rng.uniform(*SPACINGS)
             if not 0 < centre[0] < size[0]:
@@ -112,7 +125,8 @@ class Composer:
             left, top = (centre - own / 2).astype(int).tolist()
             box = np.array([left, top, left + own[0], top + own[1]])
             canvas.pixels.paste(pixels, (left, top), opacity)
-            canvas.add(_Object(label, box, sum(opacity.histogram()[128:]), pasted=True), (left, top), opacity)
+            area = sum(opacity.histogram()[128:])
+            canvas.add(_Object(label, box, area, pasted=True, trust=1), (left, top), opacity)
 
     def _scene(self, canvas: _Canvas) -> Arrays:
         owner, (rows, columns) = np.asarray(canvas.owner), self.grid
@@ -120,7 +134,7 @@ class Composer:
         bins = (owner.astype(np.int64) * rows * columns + cell).ravel()
         covered = np.bincount(bins, minlength=(len(canvas.objects) + 1) * rows * columns).reshape(-1, rows, columns)[1:]
         boxes, trust = [], []
-        for number, (_, box, area, pasted) in enumerate(canvas.objects):
+        for number, (_, box, area, pasted, own_trust) in enumerate(canvas.objects):
             visible = covered[number].sum() / max(area, 1)
             if visible > 0 and (pasted or visible < MOSTLY_VISIBLE):  # people box what they see
                 down, across = (np.flatnonzero((owner == number + 1).any(axis=axis)) for axis in (1, 0))
@@ -128,7 +142,7 @@ class Composer:
                     [across[0], down[0], across[-1] + 1, down[-1] + 1], np.tile(box[:2], 2), np.tile(box[2:], 2)
                 )
             boxes.append(box / self.stride)
-            trust.append(0 if visible < LEAST_VISIBLE else 1 if pasted else FOUND_TRUST)
+            trust.append(0 if visible < LEAST_VISIBLE else own_trust)
         return {
             "owner": owner_map((covered / self.stride**2).astype(np.float32)),
             "label": np.array([own.label for own in canvas.objects], np.int64),

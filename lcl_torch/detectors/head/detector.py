@@ -34,7 +34,8 @@ class Decoding:
     vote_iou: float = 0.7
     quality_power: float = 1.5
     support_power: float = 0.4
-    halo: float = 0.25  # patches taken off each side: tokens see a little past their patch
+    rival_power: float = 1.0  # of a class's probability against the patch's likeliest class
+    halo: float = 0.12  # patches taken off each side: tokens see a little past their patch
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class HeadDetector:
     def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor]) -> Self:
         network = HeadNetwork(**settings["network"])
         network.load_state_dict(weights)
-        return cls(network, Decoding(**settings["decoding"]))
+        return cls(network, Decoding(**{"rival_power": 0} | settings["decoding"]))  # format 1 has none
 
     def settings(self) -> dict[str, Any]:
         shape = {name: getattr(self.network, name) for name in ("widths", "classes", "channels", "dilations")}
@@ -73,22 +74,23 @@ class HeadDetector:
             present = np.zeros((len(images), network.classes), bool) if tags is None else tags.states(images) == PRESENT
             with hardware.autocast():
                 dense = network(tokens)
-            labels, boxes, scores = (part.cpu().numpy() for part in self._decode(dense, tokens, present))
+            decoded = self._decode(dense, tokens, hardware.put(torch.from_numpy(present)))
+            labels, boxes, scores = (part.cpu().numpy() for part in decoded)
             return list(map(self._record, labels, boxes, scores, sizes[images], present))
 
         order = features.backbone.order(features.images)
         records = stage.map("detecting", order, load, find, 64 if hardware.on_gpu else 8)
         return Boxes.from_records(records.each(range(len(order))))
 
-    def _decode(self, dense: Dense, tokens: TokenBatch, present: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+    def _decode(self, dense: Dense, tokens: TokenBatch, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Classes [B, T], their boxes [B, T, M, 4] as shares of the image, and the scores [B, T, M]."""
         decoding = self.decoding
-        patch = dense.logits.sigmoid() * (dense.quality.sigmoid() ** decoding.quality_power * tokens.valid)[..., None]
+        patch = dense.logits.sigmoid()
+        patch *= (patch / patch.amax(dim=-1, keepdim=True).clamp_min(1e-12)) ** decoding.rival_power
+        patch *= (dense.quality.sigmoid() ** decoding.quality_power * tokens.valid)[..., None]
         patch = patch.flatten(1, 2).mT
         floor = decoding.notable**2  # a score is the root of this product
-        priority, labels = (patch.amax(dim=2) + torch.from_numpy(present).to(patch.device)).sort(
-            descending=True, stable=True
-        )
+        priority, labels = (patch.amax(dim=2) + present).sort(descending=True, stable=True)
         looked_at = (priority > floor) | (torch.arange(labels.shape[1], device=labels.device) < decoding.classes)
         count = int(looked_at.sum(dim=1).max())
         labels = labels[:, :count]

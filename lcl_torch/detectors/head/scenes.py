@@ -10,33 +10,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from lcl_torch.data.tags import PRESENT
 from lcl_torch.runtime.store import Arrays
 
-# In a box that was found, which may span a crowd, against one that was pasted. Much lower, and the head learns
-# to tell composites from photos and fits only the former: at 0.03, mAP on VOC fell by 5 to 25 points.
-FOUND_TRUST = 0.22
-LEAST_SCORE = 0.25  # of an object that is not its class's best in the image
-MOST_OBJECTS = 256
 
-
-def sure_objects(objects: Arrays, states: np.ndarray, most: int = MOST_OBJECTS) -> Arrays:
-    """Those of a `Localization` record that are worth teaching, given the image's tags [classes]."""
-    label, score, best = objects["label"], objects["score"], np.zeros(len(states), np.float32)
-    np.maximum.at(best, label, score)
-    sure = np.flatnonzero((states[label] == PRESENT) & (score >= np.minimum(LEAST_SCORE, best[label])))
-    sure = sure[np.argsort(-score[sure], kind="stable")[:most]]
-    return {name: objects[name][sure] for name in ("label", "xyxy", "mask") if name in objects}
-
-
-def found_scene(objects: Arrays, states: np.ndarray, size: np.ndarray, grid: np.ndarray) -> Arrays:
-    """The scene of a training image, from its `Localization` record."""
-    objects = sure_objects(objects, states)
+def found_scene(objects: Arrays, size: np.ndarray, grid: np.ndarray) -> Arrays:
+    """The scene of a training image, from its `Examples.objects`."""
     return {
         "owner": owner_map(object_masks(objects, size, grid.tolist())),
         "label": objects["label"],
         "boxes": objects["xyxy"] * np.tile(grid[::-1] / size, 2),
-        "trust": np.full(len(objects["label"]), FOUND_TRUST),
+        "trust": objects["trust"],
     }
 
 

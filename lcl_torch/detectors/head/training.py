@@ -13,6 +13,7 @@ from lcl_torch.data.tags import Tags
 from lcl_torch.detectors.head.batches import Batch, Batches
 from lcl_torch.detectors.head.composites import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
+from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.head.network import HeadNetwork
 from lcl_torch.detectors.head.targets import head_losses
 from lcl_torch.errors import UserError, require_at_least
@@ -79,8 +80,9 @@ class HeadTrainer:
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
         count, steps, size = self.schedule(tags)
         network = self._network(features, len(tags.classes), stage)
-        composites = make_composites(features, tags, found, count, stage)
-        batches = Batches(features, tags, found, (composites, count), stage, size, self.layers, self.dropout)
+        examples = Examples.choose(found, tags)
+        composites = make_composites(features, examples, count, stage)
+        batches = Batches(features, examples, (composites, count), stage, size, self.layers, self.dropout)
 
         def losses(batch: Batch) -> dict[str, Tensor]:
             with stage.hardware.autocast():
@@ -101,12 +103,12 @@ class HeadTrainer:
         return network
 
 
-def make_composites(features: FeatureBank, tags: Tags, found: Localization, count: int, stage: Stage) -> Records:
+def make_composites(features: FeatureBank, examples: Examples, count: int, stage: Stage) -> Records:
     """Each composite's tokens and scene. They have the shape of the set's typical image, within reason."""
     backbone, sizes = features.backbone, features.images.sizes
     shape = np.array([np.median(sizes[:, 0] / sizes[:, 1]).clip(1 / 3, 3), 1])
     rows, columns = backbone.grids(shape).tolist()
-    composer = Composer(features.images, tags, found, (rows, columns), backbone.stride)
+    composer = Composer(features.images, examples, (rows, columns), backbone.stride)
 
     def compose(number: int) -> tuple[np.ndarray, Arrays]:
         return composer.compose(stage.rng("composite", int(number)))

@@ -17,6 +17,7 @@ from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.localizers.base import Localization
 from lcl_torch.localizers.objects import find_objects
+from lcl_torch.localizers.outlines import trace_outlines
 from lcl_torch.localizers.patches.categories import fit_categories, measure_cues, select_softly
 from lcl_torch.localizers.patches.edges import sharpen_boxes
 from lcl_torch.localizers.patches.examples import describe_categories
@@ -50,6 +51,7 @@ class PatchLocalizer:
     temperature: float
     threshold: float
     novelty_share: float
+    outline_cut: float | None
     halo: float
 
     def __post_init__(self) -> None:
@@ -58,6 +60,8 @@ class PatchLocalizer:
         require_at_least(0.001, "localizer", self, "temperature", "first_temperature")
         if not (0 < self.threshold < 1 and 0 < self.first_threshold < 1):
             raise UserError("localizer.threshold and localizer.first_threshold must lie between 0 and 1.")
+        if self.outline_cut is not None and not 0 < self.outline_cut <= 1:
+            raise UserError(f"localizer.outline_cut={self.outline_cut} is neither null nor above 0 and at most 1.")
         if not 0 <= self.novelty_share <= 1:
             raise UserError(f"localizer.novelty_share={self.novelty_share} is not a share from 0 to 1.")
 
@@ -82,17 +86,23 @@ class PatchLocalizer:
             refined = partial(self._refined_maps, patches, softmax)
             maps, threshold = partial(_with_novelty, patches, novel, self.novelty_share, refined), self.threshold
 
+        # What is new to its scene gets its edges from that. All else is cut loosely, and then traced.
+        new = novel.trust > 0.5
+        traced = ~new & (self.outline_cut is not None)
+        cuts = torch.from_numpy(threshold * np.where(traced, self.outline_cut or 1, 1)).float()[:, None, None]
+
         def objects(batch: TaggedPatches) -> list[Arrays]:
             sizes = features.images.sizes[batch.images]
             each = zip(_unpad(batch, maps(batch)), sizes, strict=True)
-            found = [find_objects(own, labels, size, threshold, self.halo) for (own, labels), size in each]
+            found = [find_objects(own, labels, size, cuts[labels], self.halo) for (own, labels), size in each]
             return [
-                sharpen_boxes(own, novel.trust[own["label"]] > 0.5, features, image)
+                sharpen_boxes(own, new[own["label"]], features, image)
                 for own, image in zip(found, batch.images.tolist(), strict=True)
             ]
 
         order = features.backbone.order(features.images)
         records = stage.map("boxes", order, patches.load_tagged, objects, _chunk(stage))
+        records = trace_outlines(features, records, traced, stage)
         return Localization(records, len(tags), describe_categories(patches, centres, weights))
 
     def _first_maps(

@@ -1,0 +1,55 @@
+"""Which found objects the head learns from, how far it trusts their boxes, and which are cut out.
+
+A fragment or a merged crowd still shows what its class looks like, but its box must not be taught.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lcl_torch.data.tags import PRESENT, Tags
+from lcl_torch.localizers.base import Localization
+from lcl_torch.runtime.store import Arrays
+
+LEAST_SCORE = 0.25  # of an object that is not its class's best in the image
+MOST_OBJECTS = 256
+# Trust in a found box, where a pasted one has 1. With next to none in all of them, the head learns to tell composites
+# from photos and fits only the former, which cost up to 25 mAP on VOC. So some share always has the most.
+MOST_TRUST, TRUSTED_SHARE, UNJUDGED_TRUST = 0.4, 0.2, 0.22
+SOUND, UNSOUND = 0.8, 0.5  # the soundness that earns the most trust; the share of it that earns none
+CUTOUTS_PER_IMAGE = 0.45  # of a class
+
+
+@dataclass(frozen=True)
+class Examples:
+    found: Localization
+    tags: Tags
+    sound: float  # the soundness that earns the most trust in this data set
+    cutouts: dict[int, np.ndarray]  # for each class [n, 2]: an image, and an object in its record
+
+    @classmethod
+    def choose(cls, found: Localization, tags: Tags) -> Self:
+        """Where a localizer does not judge soundness, its scores choose the cut-outs."""
+        boxes, records = found.boxes, found.objects.each(range(found.count))
+        image, label = boxes.image.numpy(), boxes.label.numpy()
+        merit = np.concatenate([np.array(record.get("soundness", record["score"])) for record in records])
+        sure = (boxes.is_best() | (boxes.score >= LEAST_SCORE)).numpy() & (tags.state_of(image, label) == PRESENT)
+        rows, number = np.flatnonzero(sure), np.arange(len(boxes)) - np.searchsorted(image, image)
+        rows = rows[np.lexsort((-merit[rows], label[rows]))]
+        by_class = (own for own in np.split(rows, np.flatnonzero(np.diff(label[rows])) + 1) if len(own))
+        kept = (own[: int(np.ceil(CUTOUTS_PER_IMAGE * len(np.unique(image[own]))))] for own in by_class)
+        cutouts = {int(label[own[0]]): np.stack([image[own], number[own]], axis=1) for own in kept}
+        return cls(found, tags, min(SOUND, float(np.quantile(merit[rows], 1 - TRUSTED_SHARE))), cutouts)
+
+    def objects(self, image: int, most: int = MOST_OBJECTS) -> Arrays:
+        """The `label`, `xyxy`, `trust` and any `mask` of the image's objects that are worth teaching."""
+        found, states = self.found.objects[image], self.tags.states(np.array([image]))[0]
+        label, score, best = found["label"], found["score"], np.zeros(len(states), np.float32)
+        np.maximum.at(best, label, score)
+        sure = np.flatnonzero((states[label] == PRESENT) & (score >= np.minimum(LEAST_SCORE, best[label])))
+        sure = sure[np.argsort(-score[sure], kind="stable")[:most]]
+        trust = np.full(len(sure), UNJUDGED_TRUST)
+        if "soundness" in found:
+            trust = np.interp(found["soundness"][sure], [UNSOUND * self.sound, self.sound], [0, MOST_TRUST])
+        return {name: found[name][sure] for name in ("label", "xyxy", "mask") if name in found} | {"trust": trust}

@@ -1,0 +1,110 @@
+"""Fit found objects to their pixels, part those that only a halo had joined, and judge each.
+
+Pixels propose where an object might be cut in pieces. Attention, which stays within an instance, decides.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, special
+
+from lcl_torch.features.bank import FeatureBank
+from lcl_torch.ops.outlines import Window, coherence, outline, split_at_necks
+from lcl_torch.runtime.prefetch import prefetch
+from lcl_torch.runtime.records import Records
+from lcl_torch.runtime.stage import Stage
+from lcl_torch.runtime.store import Arrays
+
+LEAST_SCORE = 0.15  # weaker objects stay as they are, unless they are their class's best
+CUTS = ((0.5, 0.5), (0.7, 0.5), (0.8, 1.0))  # how sure a piece's core is, and the widest neck cut, in patches
+LEAST_SHARE, LEAST_AREA = 0.1, 0.8  # of a piece: against the largest, and in patches
+LENIENCY = 0.015  # smaller regions are less coherent anyway, so pieces may fall this far short of the whole
+USUAL_COHERENCE = 0.75  # stands in where it is not measured
+CHUNK = 16
+
+
+class _Object(NamedTuple):
+    label: int
+    xyxy: np.ndarray
+    score: float
+    mask: np.ndarray
+    coherence: float
+
+
+def trace_outlines(features: FeatureBank, found: Records, classes: np.ndarray, stage: Stage) -> Records:
+    """`Localization` records with masks of patches, with `soundness` added. Only the `classes` (bool) are traced."""
+    backbone = features.backbone
+
+    def trace(image: int) -> Arrays:
+        objects = found[image]
+        if not classes[objects["label"]].any():
+            return objects | {"soundness": _soundness(objects, USUAL_COHERENCE)}
+        tokens = features.read(backbone, np.array([image]), ["reach", "reach_scale"])[0]
+        pixels = np.asarray(features.images.open(image, backbone.settings.size))
+        pull = attention_pull(tokens["reach"] * tokens["reach_scale"])
+        return trace_objects(objects, classes, pixels, pull, features.images.sizes[image])
+
+    def compute(chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
+        traced = prefetch(trace, chain.from_iterable(chunks), stage.hardware.loaders, 2 * CHUNK)
+        return (list(islice(traced, len(chunk))) for chunk in chunks)
+
+    return stage.stream("outlines", np.arange(len(features.images)), compute, CHUNK)
+
+
+def attention_pull(reach: np.ndarray) -> np.ndarray:
+    """The layer `reach` to each head's mean offset [rows, columns, heads, 2]. Without attention there is no head."""
+    heads = reach.shape[-1] // 4
+    # The earliest blocks look at their neighbours, whichever object those belong to.
+    sides = np.expm1(reach[..., heads // 3 * 4 : heads * 4]).reshape(*reach.shape[:2], heads - heads // 3, 4)
+    return sides[..., 2:] - sides[..., :2]
+
+
+def trace_objects(found: Arrays, classes: np.ndarray, pixels: np.ndarray, pull: np.ndarray, size: np.ndarray) -> Arrays:
+    """One image's record. `pixels` and `pull` span the image, whose own width and height are `size`."""
+    objects: list[_Object] = []
+    for label, xyxy, score, mask in zip(found["label"], found["xyxy"], found["score"], found["mask"], strict=True):
+        whole = _Object(label, xyxy, score, mask, USUAL_COHERENCE)
+        worth = classes[label] and score >= min(LEAST_SCORE, found["score"][found["label"] == label].max())
+        objects += (worth and list(_pieces(whole, outline(pixels, mask), pull, size))) or [whole]
+    columns = {name: np.array(column) for name, column in zip(_Object._fields, zip(*objects, strict=True), strict=True)}
+    record = {name: columns[name].astype(found[name].dtype) for name in ("label", "xyxy", "score", "mask")}
+    return record | {"soundness": _soundness(record, columns["coherence"])}
+
+
+def _pieces(whole: _Object, window: Window, pull: np.ndarray, size: np.ndarray) -> Iterator[_Object]:
+    inside, pull = window.inside > 0.5, pull[window.rows, window.columns]
+
+    def judged(way: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        cover = np.stack([window.by_patch(inside & (way == piece)) for piece in range(way.max() + 1)])
+        coherent = coherence(pull, cover) if pull.size else np.array([USUAL_COHERENCE])
+        area = cover.sum(axis=(1, 2))
+        return coherent @ area / max(area.sum(), 1e-9) + LENIENCY * (len(cover) > 1), way, cover, coherent
+
+    cuts = (split_at_necks(window, *cut, LEAST_SHARE, LEAST_AREA) for cut in CUTS if pull.size)
+    ways = [np.zeros(inside.shape, np.int32), *filter(np.any, cuts)]
+    _, way, cover, coherent = max(map(judged, ways), key=lambda verdict: verdict[0])
+    for piece, own in enumerate(cover):
+        if (box := window.box(inside & (way == piece))) is None:
+            continue
+        mask = whole.mask
+        if len(cover) > 1:  # a patch goes to the piece that covers most of it, and is a rim for the others
+            mask, part = np.zeros_like(mask), np.where((own == cover.max(axis=0)) & (own > 0), 1, own.clip(0, 0.49))
+            mask[window.rows, window.columns] = whole.mask[window.rows, window.columns] * part
+        score = whole.score * (own.sum() / cover.sum()) ** 0.25
+        yield _Object(whole.label, box * np.tile(size / mask.shape[::-1], 2), score, mask, coherent[piece])
+
+
+def _soundness(objects: Arrays, coherent: np.ndarray | float) -> np.ndarray:
+    """[M] in 0..1: roughly the chance that a box holds one whole object, not a fragment or a crowd.
+
+    Such an object scores high, is coherent, has a mask that ends sharply, and no more of its class close by.
+    """
+    inside, label = objects["mask"] > 127, objects["label"]
+    rim = objects["mask"] * ~inside
+    blur = rim.sum(axis=(1, 2)) / 255 / (rim > 0).sum(axis=(1, 2)).clip(1)
+    of_class = np.tensordot(label[:, None] == label, inside, 1)
+    around = ndimage.binary_dilation(inside, ndimage.generate_binary_structure(2, 1)[None], 2) & ~inside
+    crowding = ((around & of_class).sum(axis=(1, 2)) / np.sqrt(inside.sum(axis=(1, 2)).clip(1))).clip(0, 2)
+    return special.expit(2.5 * objects["score"] + 4.5 * coherent - 3.5 * blur - 0.9 * crowding - 3.7).astype(np.float32)
