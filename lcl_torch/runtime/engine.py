@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lcl_torch.errors import UserError
-from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype
+from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype, keep_freed_memory
 from lcl_torch.runtime.store import allow_many_shards
 
 T = TypeVar("T")
@@ -47,6 +47,7 @@ class Engine:
         if num_nodes < 1:
             raise UserError(f"trainer.num_nodes={num_nodes} is too small: the least is 1.")
         allow_many_shards()
+        keep_freed_memory()
         kind = choose_accelerator(accelerator)
         chosen = _choose_devices(devices, kind)
         device = torch.device(kind, chosen[0]) if isinstance(chosen, list) else torch.device(kind)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,6 +44,14 @@ class Hardware:
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.on_gpu else "CPU"
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, and faults it in again for the next image: a tenth of the time.
+
+    Freeing one large block raises its thresholds for that (see M_MMAP_THRESHOLD in mallopt(3)).
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def cores() -> int:
