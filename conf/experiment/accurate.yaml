@@ -1,0 +1,8 @@
+# @package _global_
+# Better boxes at several times the cost: ViT-B, a larger input, and a wider head that trains longer.
+defaults:
+  - override /backbone: dinov2_base
+  - override /detector: head_wide
+
+backbone:
+  size: 560
