@@ -42,7 +42,7 @@ def outline(pixels: np.ndarray, mask: np.ndarray) -> Window:
     used = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
     rows, columns = (slice(max(0, at[0] - 1), min(end, at[-1] + 2)) for at, end in zip(used, mask.shape, strict=True))
     prior, (down, across) = mask[rows, columns], np.divide(pixels.shape[:2], mask.shape)
-    cell = int(np.clip(WINDOW // max(prior.shape), COARSEST, FINEST))
+    cell = int(np.clip(min(WINDOW // max(prior.shape), np.ceil(max(down, across))), COARSEST, FINEST))
     size = prior.shape[1] * cell, prior.shape[0] * cell
     top, left = int(rows.start * down), int(columns.start * across)
     crop = pixels[top : max(top + 1, round(rows.stop * down)), left : max(left + 1, round(columns.stop * across))]

@@ -20,6 +20,8 @@ MOSAIC_SHARE = 0.3  # of the composites have four backdrops, which shows small o
 OWN_CLASS_SHARE = 0.5  # of the backdrops show the class that is pasted
 MOST_GROUPS, MOST_IN_GROUP, MOST_IN_BACKDROP = 3, 5, 16
 EXTENTS = (0.06, 0.7)  # of a pasted object, as shares of the composite's long side; less for a class of small ones
+# Small objects take little room and are the hardest, so further groups are of the classes that have many such.
+MOST_SMALL_GROUPS, SMALL_EXTENT = 3, 0.25
 SPACINGS = (0.5, 1.1)  # between the centres of neighbours, where 1 is boxes that touch
 # Of the groups repeat one cut-out. Real neighbours share their light and look, so those must not be what parts them.
 TWINS_SHARE = 0.5
@@ -53,21 +55,23 @@ class Composer:
         """`grid` is the rows and columns of a composite's patches."""
         self.images, self.examples, self.grid, self.stride = images, examples, grid, stride
         self.tags, self.cutouts = examples.tags, examples.cutouts
-        self.extents = {label: self._extents(own) for label, own in self.cutouts.items()}
-
-    def _extents(self, cutouts: np.ndarray) -> np.ndarray:
-        """The least and the greatest extent at which a class is pasted."""
-        (image, number), boxes = cutouts.T, self.examples.found.boxes
-        xyxy = boxes.xyxy.numpy()[np.searchsorted(boxes.image.numpy(), image) + number]
-        own = (xyxy[:, 2:] - xyxy[:, :2]).clip(1).max(axis=1) / self.images.sizes[image].max(axis=1)
-        return np.minimum(EXTENTS, np.quantile(own, [0.25, 0.9]) * [0.7, MOST_ENLARGED])
+        boxes = examples.found.boxes
+        image, sides = boxes.image.numpy(), (boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]).numpy()
+        extent = sides.clip(1).max(axis=1) / images.sizes[image].max(axis=1)
+        self.extents, odds, small_odds = {}, [], []  # extents: the least and the greatest at which a class is pasted
+        for label, cutouts in self.cutouts.items():
+            own = extent[image.searchsorted(cutouts[:, 0]) + cutouts[:, 1]]
+            self.extents[label] = np.minimum(EXTENTS, np.quantile(own, [0.25, 0.9]) * [0.7, MOST_ENLARGED])
+            odds.append(np.sqrt(len(own)))
+            small_odds.append(odds[-1] * np.mean(1 / own.clip(SMALL_EXTENT / 2) ** 2))
+        self.odds, self.small_odds = (np.divide(own, sum(own)) for own in (odds, small_odds))
 
     def compose(self, rng: np.random.Generator) -> tuple[np.ndarray, Arrays]:
         """A composite's pixels [height, width, 3], and its scene with the images behind it, `backdrops`."""
         size = width, height = self.grid[1] * self.stride, self.grid[0] * self.stride
         canvas = _Canvas(Image.new("RGB", size), Image.new("L", size))
-        labels, odds = list(self.cutouts), np.sqrt([len(own) for own in self.cutouts.values()])
-        chosen = rng.choice(labels, rng.integers(1, MOST_GROUPS + 1), p=odds / odds.sum()).tolist()
+        labels = list(self.cutouts)
+        chosen = rng.choice(labels, rng.integers(1, MOST_GROUPS + 1), p=self.odds).tolist()
         tiles = [((0, 0, width, height), chosen[0])]
         if rng.random() < MOSAIC_SHARE:
             x, y = (rng.uniform(0.35, 0.65, 2) * size).astype(int).tolist()
@@ -77,7 +81,9 @@ class Composer:
             image = rng.choice(self.tags.images_of[label] if rng.random() < OWN_CLASS_SHARE else len(self.tags))
             self._lay_backdrop(canvas, int(image), tile, rng)
         for label in chosen:
-            self._paste_group(canvas, label, rng)
+            self._paste_group(canvas, label, self.extents[label], rng)
+        for label in rng.choice(labels, rng.integers(MOST_SMALL_GROUPS + 1), p=self.small_odds).tolist():
+            self._paste_group(canvas, label, self.extents[label].clip(max=SMALL_EXTENT), rng)
         return np.asarray(canvas.pixels), self._scene(canvas)
 
     def _lay_backdrop(
@@ -102,10 +108,10 @@ class Composer:
             own = _Object(label, (box.clip(0, 1) * target + tile[:2]).ravel(), area, pasted=False, trust=trust)
             canvas.add(own, tile[:2], window(Image.fromarray((mask * 255).astype(np.uint8)), crop, target, mirrored))
 
-    def _paste_group(self, canvas: _Canvas, label: int, rng: np.random.Generator) -> None:
+    def _paste_group(self, canvas: _Canvas, label: int, extents: np.ndarray, rng: np.random.Generator) -> None:
         """Paste objects of one class and of like size, each touching or near the one before."""
         size = np.array(canvas.pixels.size)
-        extent = size.max() * np.exp(rng.uniform(*np.log(self.extents[label])))
+        extent = size.max() * np.exp(rng.uniform(*np.log(extents)))
         centre, direction, previous = rng.uniform(0.15, 0.85, 2) * size, rng.choice([-1, 1]), None
         group = rng.choice(self.cutouts[label], rng.integers(1, MOST_IN_GROUP + 1))
         if rng.random() < TWINS_SHARE:
