@@ -78,7 +78,7 @@ def composer(demo_data, tmp_path_factory):
     each = [demo_data.truth[demo_data.truth.image == image] for image in range(len(demo_data.images))]
     records = [{"label": t.label.numpy(), "xyxy": t.xyxy.numpy(), "score": np.ones(len(t), np.float32)} for t in each]
     found = stored(records, tmp_path_factory.mktemp("objects"))
-    return Composer(demo_data.images, Examples.choose(found, demo_data.tags), (9, 12), 8)
+    return Composer(demo_data.images, Examples.choose(found, demo_data.tags, demo_data.images.sizes), (9, 12), 8)
 
 
 @given(st.integers(0, 10**6))
@@ -98,7 +98,7 @@ def test_each_patch_of_a_pasted_object_touches_its_box(composer, seed):
 def test_only_sound_objects_are_trusted_and_cut_out_however_unsound_the_set(best, tmp_path):
     record = {"label": np.zeros(2, np.int64), "xyxy": np.ones((2, 4), np.float32), "score": np.float32([0.9, 0.6])}
     found = stored([record | {"soundness": np.float32([best / 4, best])}] * 4, tmp_path)
-    examples = Examples.choose(found, tags_of(1, 4))
+    examples = Examples.choose(found, tags_of(1, 4), np.full((4, 2), 9))
     assert examples.objects(0)["trust"].tolist() == pytest.approx([0, MOST_TRUST])
     assert examples.cutouts[0].tolist() == [[0, 1], [1, 1]]
 
@@ -109,7 +109,8 @@ def test_a_class_of_tiny_objects_is_pasted_at_their_size(demo_data, tmp_path):
         label = np.flatnonzero(states == PRESENT)
         xyxy = np.tile(np.float32([50, 50, 60, 58]), (len(label), 1))
         records.append({"label": label, "xyxy": xyxy, "score": np.ones(len(label), np.float32)})
-    composer = Composer(demo_data.images, Examples.choose(stored(records, tmp_path), demo_data.tags), (24, 32), 10)
+    examples = Examples.choose(stored(records, tmp_path), demo_data.tags, demo_data.images.sizes)
+    composer = Composer(demo_data.images, examples, (24, 32), 10)
     scenes = [composer.compose(np.random.default_rng(seed))[1] for seed in range(12)]
     boxes = np.concatenate([scene["boxes"][scene["trust"] == 1] for scene in scenes])
     assert np.quantile(boxes[:, 2] - boxes[:, 0], 0.1) < 1 < np.quantile(boxes[:, 2] - boxes[:, 0], 0.9)

@@ -5,7 +5,7 @@
     python -m benchmarks.scale large --images 40400
     python -m benchmarks.scale ranks speedup data.path=VOC2007 data.split=train
 
-Arguments with `=` are settings of `lcl-train`. For ranks, speedup and nodes they replace the demo set's.
+Arguments with `=` are settings of `lcl-train`. For ranks, speedup, nodes and rounding they replace the demo set's.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.scale import growth, kills, ranks
+from benchmarks.scale import growth, kills, ranks, rounding
 from benchmarks.scale.commands import Trial
 
 CHECKS = {
@@ -24,6 +24,7 @@ CHECKS = {
     "growth": growth.tenfold,
     "large": growth.large,
     "kills": kills.kills,
+    "rounding": rounding.cost,
 }
 
 

@@ -25,6 +25,9 @@ MOST_SMALL_GROUPS, SMALL_EXTENT = 3, 0.25
 SPACINGS = (0.5, 1.1)  # between the centres of neighbours, where 1 is boxes that touch
 # Of the groups repeat one cut-out. Real neighbours share their light and look, so those must not be what parts them.
 TWINS_SHARE = 0.5
+# A class that is never pasted this many patches long is pasted apart. Two such objects that touch look like one, and
+# a head that is taught to part them cuts single ones in pieces.
+PARTABLE, TINY_SPACINGS = 5.0, (3.0, 6.0)
 LEAST_VISIBLE = 0.3  # of an object, for its box to be taught
 MOSTLY_VISIBLE = 0.8  # of a backdrop's object, for its box to stay as it was found
 SOLID = [0] * 128 + [255] * 128
@@ -55,12 +58,8 @@ class Composer:
         """`grid` is the rows and columns of a composite's patches."""
         self.images, self.examples, self.grid, self.stride = images, examples, grid, stride
         self.tags, self.cutouts = examples.tags, examples.cutouts
-        boxes = examples.found.boxes
-        image, sides = boxes.image.numpy(), (boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]).numpy()
-        extent = sides.clip(1).max(axis=1) / images.sizes[image].max(axis=1)
         self.extents, odds, small_odds = {}, [], []  # extents: the least and the greatest at which a class is pasted
-        for label, cutouts in self.cutouts.items():
-            own = extent[image.searchsorted(cutouts[:, 0]) + cutouts[:, 1]]
+        for label, own in examples.extents.items():
             self.extents[label] = np.minimum(EXTENTS, np.quantile(own, [0.25, 0.9]) * [0.7, MOST_ENLARGED])
             odds.append(np.sqrt(len(own)))
             small_odds.append(odds[-1] * np.mean(1 / own.clip(SMALL_EXTENT / 2) ** 2))
@@ -113,6 +112,7 @@ class Composer:
         size = np.array(canvas.pixels.size)
         extent = size.max() * np.exp(rng.uniform(*np.log(extents)))
         centre, direction, previous = rng.uniform(0.15, 0.85, 2) * size, rng.choice([-1, 1]), None
+        spacings = TINY_SPACINGS if self.extents[label][1] * max(self.grid) < PARTABLE else SPACINGS
         group = rng.choice(self.cutouts[label], rng.integers(1, MOST_IN_GROUP + 1))
         if rng.random() < TWINS_SHARE:
             group[1:] = group[0]
@@ -123,7 +123,7 @@ class Composer:
             if previous is not None:
                 angle = rng.normal(0, 0.3)
                 touching = np.array([direction * np.cos(angle), np.sin(angle)]) * (own + previous) / 2
-                centre = centre + touching * rng.uniform(*SPACINGS)
+                centre = centre + touching * rng.uniform(*spacings)
             if not 0 < centre[0] < size[0]:
                 direction = -direction
             margin = np.minimum(own * 0.2, size / 2)

@@ -27,10 +27,11 @@ class Examples:
     tags: Tags
     sound: float  # the soundness that earns the most trust in this data set
     cutouts: dict[int, np.ndarray]  # for each class [n, 2]: an image, and an object in its record
+    extents: dict[int, np.ndarray]  # for each class [n]: the cut-outs' long sides, as shares of their images'
 
     @classmethod
-    def choose(cls, found: Localization, tags: Tags) -> Self:
-        """Where a localizer does not judge soundness, its scores choose the cut-outs."""
+    def choose(cls, found: Localization, tags: Tags, sizes: np.ndarray) -> Self:
+        """`sizes` are the images'. Where a localizer does not judge soundness, its scores choose the cut-outs."""
         boxes, records = found.boxes, found.objects.each(range(found.count))
         image, label = boxes.image.numpy(), boxes.label.numpy()
         merit = np.concatenate([np.array(record.get("soundness", record["score"])) for record in records])
@@ -38,9 +39,11 @@ class Examples:
         rows, number = np.flatnonzero(sure), np.arange(len(boxes)) - np.searchsorted(image, image)
         rows = rows[np.lexsort((-merit[rows], label[rows]))]
         by_class = (own for own in np.split(rows, np.flatnonzero(np.diff(label[rows])) + 1) if len(own))
-        kept = (own[: int(np.ceil(CUTOUTS_PER_IMAGE * len(np.unique(image[own]))))] for own in by_class)
+        kept = [own[: int(np.ceil(CUTOUTS_PER_IMAGE * len(np.unique(image[own]))))] for own in by_class]
         cutouts = {int(label[own[0]]): np.stack([image[own], number[own]], axis=1) for own in kept}
-        return cls(found, tags, min(SOUND, float(np.quantile(merit[rows], 1 - TRUSTED_SHARE))), cutouts)
+        extent = (boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]).numpy().clip(1).max(axis=1) / sizes[image].max(axis=1)
+        sound = min(SOUND, float(np.quantile(merit[rows], 1 - TRUSTED_SHARE)))
+        return cls(found, tags, sound, cutouts, {int(label[own[0]]): extent[own] for own in kept})
 
     def objects(self, image: int, most: int = MOST_OBJECTS) -> Arrays:
         """The `label`, `xyxy`, `trust` and any `mask` of the image's objects that are worth teaching."""

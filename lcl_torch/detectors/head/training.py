@@ -33,6 +33,7 @@ TAGS_PER_CLASS = 600
 COMPOSITES_PER_CLASS, FEWEST_COMPOSITES, MOST_COMPOSITES = 120, 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
+MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class HeadTrainer:
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
         count, steps, size = self.schedule(tags)
         network = self._network(features, len(tags.classes), stage)
-        examples = Examples.choose(found, tags)
+        examples = Examples.choose(found, tags, features.images.sizes)
         composites = make_composites(features, examples, count, stage)
         batches = Batches(features, examples, (composites, count), stage, size, self.layers, self.dropout)
 
@@ -91,7 +92,9 @@ class HeadTrainer:
 
         learner = NetworkLearner(network, losses, steps, self.learning_rate, self.weight_decay)
         stage.fit("detection head", learner, steps, batches.draw, batches.load)
-        return HeadDetector(network, Decoding())
+        patches = features.backbone.settings.size / features.backbone.stride
+        typical = float(np.median(np.concatenate(list(examples.extents.values())))) * patches
+        return HeadDetector(network, Decoding(halo=min(Decoding.halo, MOST_HALO_SHARE * typical)))
 
     def _network(self, features: FeatureBank, classes: int, stage: Stage) -> HeadNetwork:
         moments = token_moments(features, stage, self.layers)

@@ -1,0 +1,1 @@
+"""What a user would try before lcl_torch, scored as lcl_torch is."""
