@@ -20,7 +20,7 @@ from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.store import Arrays
 
 MODEL, LONG_SIDE = "resnet50.a1_in1k", 448
-CUTS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4)  # of a map, relative to its peak
+CUTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)  # of a map, relative to its peak
 LIKELIEST = 4  # classes boxed in an image, besides its tags
 
 

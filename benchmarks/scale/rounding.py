@@ -1,4 +1,4 @@
-"""What bf16 products and the cache's 8-bit tokens cost in CorLoc. Run as a program, this is `lcl-train` without them."""
+"""What bf16 products and 8-bit tokens cost in CorLoc. Run as a program, this is `lcl-train` without them."""
 
 from unittest.mock import patch
 

@@ -2,6 +2,7 @@
 # Better boxes at several times the cost: ViT-B, a larger input, and a wider head that trains longer.
 defaults:
   - override /backbone: dinov2_base
+  - override /localizer: patches_loose
   - override /detector: head_wide
 
 backbone:
