@@ -71,7 +71,7 @@ def split_at_necks(window: Window, sure: float, neck: float, least_share: float,
     large = np.append(False, area >= max(least_area * window.cell**2, least_share * area.max(initial=0)))
     if large.sum() < 2:
         return np.zeros(cores.shape, np.int32)
-    elsewhere = (~large[numbered]).astype(np.uint8)
+    elsewhere = (~large[numbered.astype(np.intp)]).astype(np.uint8)
     distance, nearest = cv2.distanceTransformWithLabels(elsewhere, cv2.DIST_L2, 3)
     return np.where(distance < window.cell, nearest - 1, -1)
 
