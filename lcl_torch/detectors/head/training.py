@@ -30,7 +30,7 @@ from lcl_torch.runtime.store import Arrays
 
 # What `auto` means. The work follows the number of tags, counting no class beyond a limit.
 TAGS_PER_CLASS = 600
-COMPOSITES_PER_CLASS, FEWEST_COMPOSITES, MOST_COMPOSITES = 120, 200, 20_000
+FEWEST_COMPOSITES, MOST_COMPOSITES = 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
 MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
@@ -44,6 +44,7 @@ class HeadTrainer:
     channels: int
     dilations: list[int]
     composites: int | Literal["auto"]
+    composites_per_class: int
     epochs: float
     steps: int | Literal["auto"]
     batch_size: int | Literal["auto"]
@@ -52,7 +53,11 @@ class HeadTrainer:
     dropout: float
 
     def __post_init__(self) -> None:
-        given = [name for name in ("channels", "steps", "batch_size") if getattr(self, name) != "auto"]
+        given = [
+            name
+            for name in ("channels", "composites_per_class", "steps", "batch_size")
+            if getattr(self, name) != "auto"
+        ]
         require_at_least(1, "detector", self, *given)
         given = [
             name for name in ("composites", "epochs", "learning_rate", "weight_decay") if getattr(self, name) != "auto"
@@ -69,7 +74,7 @@ class HeadTrainer:
     def schedule(self, tags: Tags) -> tuple[int, int, int]:
         """The numbers of composites, of steps, and of items in a batch."""
         counted = int(np.bincount(tags.pairs[:, 1]).clip(max=TAGS_PER_CLASS).sum())
-        most = np.clip(COMPOSITES_PER_CLASS * len(tags.classes), 3 * FEWEST_COMPOSITES, MOST_COMPOSITES)
+        most = np.clip(self.composites_per_class * max(5, len(tags.classes)), FEWEST_COMPOSITES, MOST_COMPOSITES)
         composites = int(np.clip(counted, FEWEST_COMPOSITES, most)) if self.composites == "auto" else self.composites
         items = self.epochs * (counted + composites)
         fitting = np.clip(2 ** np.ceil(np.log2(max(1, items / ENOUGH_STEPS))), SMALLEST_BATCH, LARGEST_BATCH)
