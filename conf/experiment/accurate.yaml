@@ -1,5 +1,5 @@
 # @package _global_
-# Better boxes at several times the cost: ViT-B, a larger input, and a wider head that trains longer.
+# Better boxes on the training images, at about five times the cost: ViT-B, a larger input and a wider head.
 defaults:
   - override /backbone: dinov2_base
   - override /localizer: patches_loose
