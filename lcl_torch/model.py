@@ -20,7 +20,7 @@ from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.seeds import key_of
 from lcl_torch.tiles.setting import Tile, checked_side
 
-FORMAT_VERSION = 2  # 2 added `tile`, and the head's `rival_power`
+FORMAT_VERSION = 3  # 2 added `tile` and the head's `rival_power`; 3 the linear detector's `search`
 DESCRIPTION, WEIGHTS = "model.json", "detector.safetensors"
 PREPROCESSING = "upright RGB; bicubic resize to whole patches with the long side at backbone.size; timm's mean and std"
 

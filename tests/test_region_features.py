@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
@@ -14,6 +16,7 @@ from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.data.images import Images
 from lcl_torch.evaluation.mabo import mabo_metrics
 from lcl_torch.features.fc6 import WarpedRegions
+from lcl_torch.features.grouping import grouped_boxes
 from lcl_torch.features.proposal_file import ListedProposals
 from lcl_torch.features.proposals import SelectiveSearch, thinned
 from lcl_torch.features.selective_search import fast_search, selective_search, sorted_boxes
@@ -21,7 +24,7 @@ from lcl_torch.ops.boxes import box_iou
 from lcl_torch.ops.regions import pool_contrast, ranking_precision, super_vectors
 from lcl_torch.runtime.hardware import Hardware
 
-SEARCH = SelectiveSearch(size=96, scale=50, min_width=20)
+EACH_SEARCH = pytest.mark.parametrize("search", [SelectiveSearch(96, 50, 20, name) for name in ("rounds", "opencv")])
 
 
 def in_memory(*pictures):
@@ -52,23 +55,37 @@ def test_sharing_the_textures_changes_none_of_opencvs_boxes():
     np.testing.assert_array_equal(selective_search(pixels, 30), theirs)
 
 
-def test_selective_search_finds_a_plain_object_and_workers_agree(monkeypatch):
+@EACH_SEARCH
+def test_selective_search_finds_a_plain_object_and_workers_agree(search, monkeypatch):
     picture = Image.new("RGB", (400, 300), "navy")
     picture.paste("orange", (100, 60, 300, 160))
     images = in_memory(picture, noise(200, 150).resize((400, 300)))
-    alone = extract(SEARCH, images)
+    alone = extract(search, images)
     assert box_iou(torch.tensor(alone[0]["xyxy"]), torch.tensor([100.0, 60, 300, 160])).max() > 0.85
     assert (alone[1]["xyxy"][:, 2:] - alone[1]["xyxy"][:, :2]).min() >= 20 - 1e-3
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    for ours, theirs in zip(alone, extract(SEARCH, images), strict=True):
+    for ours, theirs in zip(alone, extract(search, images), strict=True):
         np.testing.assert_array_equal(ours["xyxy"], theirs["xyxy"])
 
 
 @pytest.mark.parametrize("size", [(3000, 30), (30, 3000), (500, 190), (1, 1), (2, 700), (19, 19)])
-def test_selective_search_takes_any_shape(size):
-    for record in extract(SEARCH, in_memory(noise(*size), Image.new("RGB", size, "white"))):
+@EACH_SEARCH
+def test_selective_search_takes_any_shape(search, size):
+    for record in extract(search, in_memory(noise(*size), Image.new("RGB", size, "white"))):
         assert [0, 0, *size] in record["xyxy"].tolist()
         assert (record["xyxy"] >= 0).all() and (record["xyxy"] <= np.tile(size, 2)).all()
+
+
+@given(st.integers(0, 10**6))
+def test_grouping_ends_in_the_whole_image_and_joins_like_neighbours(seed):
+    rng = np.random.default_rng(seed)
+    left, top = rng.integers(10, 40, 2)
+    pixels = np.full((90, 120, 3), (20, 40, 200), np.uint8)
+    pixels[top : top + 40, left : left + 30] = (220, 60, 20)
+    pixels[top : top + 40, left + 30 : left + 60] = (220, 110, 20)
+    boxes = torch.tensor(grouped_boxes(pixels, 50)).float()
+    for wanted in ([0, 0, 120, 90], [left, top, left + 30, top + 40], [left, top, left + 60, top + 40]):
+        assert box_iou(boxes, torch.tensor(wanted).float()).max() > 0.85
 
 
 def test_thinning_keeps_the_largest_box_and_all_sizes():

@@ -16,7 +16,7 @@ from lcl_torch.features.selective_search import fast_search, sorted_boxes
 from lcl_torch.ops.boxes import box_iou
 
 OPENCV_SCALE = 150  # its default
-LARGER_SIZES = (350, 500)
+LARGER_SIZES = (400, 500)
 LEEWAY = 0.02  # of recall: on a few dozen images that is one object
 
 
@@ -29,7 +29,7 @@ def proposals(bench: Bench, large: bool) -> Race:
     truth = truth[~truth.difficult]
     features = FeatureBank(images, bench.backbone, bench.engine, cache=None)
     settings = bench.defaults("localizer", "localizer=regions").regions
-    default = SelectiveSearch(settings.search_size, settings.search_scale, settings.min_width)
+    default = SelectiveSearch(settings.search_size, settings.search_scale, settings.min_width, settings.search)
 
     def peer() -> list[np.ndarray]:
         search = delayed(lambda pixels: sorted_boxes(fast_search(pixels, OPENCV_SCALE)))

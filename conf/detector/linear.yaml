@@ -3,8 +3,9 @@ _target_: lcl_torch.detectors.linear.training.LinearTrainer
 regions:  # as in localizer/regions.yaml, and the same as that localizer's where it is the one in use
   _target_: lcl_torch.features.regions.RegionSettings
   features: ${oc.select:localizer.regions.features,tokens}
-  search_size: ${oc.select:localizer.regions.search_size,250}
-  search_scale: ${oc.select:localizer.regions.search_scale,75}
+  search: ${oc.select:localizer.regions.search,rounds}
+  search_size: ${oc.select:localizer.regions.search_size,320}
+  search_scale: ${oc.select:localizer.regions.search_scale,90}
   min_width: ${oc.select:localizer.regions.min_width,20}
   most: ${oc.select:localizer.regions.most,2000}
   ring: ${oc.select:localizer.regions.ring,0.2}

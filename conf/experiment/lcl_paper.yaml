@@ -8,6 +8,7 @@ defaults:
 localizer:
   regions:
     features: vgg16
+    search: opencv
     search_size: 500
     search_scale: 150
     crop: 224

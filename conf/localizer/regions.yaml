@@ -4,8 +4,9 @@ proposals: null  # a COCO file of your own boxes, in place of selective search
 regions:
   _target_: lcl_torch.features.regions.RegionSettings
   features: tokens  # pooled from the backbone's tokens; or vgg16, alexnet: fc6 of each warped region
-  search_size: 250  # the long side at which selective search runs
-  search_scale: 75  # its k: larger gives fewer, larger regions
+  search: rounds  # our selective search, which merges many regions at once; or opencv, its fast mode
+  search_size: 320  # the long side at which it runs
+  search_scale: 90  # its k: larger gives fewer, larger regions
   min_width: 20  # of a region, in pixels
   most: 2000  # regions of one image
   ring: 0.2  # tokens: how far the ring around a box reaches, as a share of the box's sides

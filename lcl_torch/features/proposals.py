@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from lcl_torch.runtime.store import Arrays
 
 WIDEST = 2  # OpenCV can crash on images over about 2.4 times as wide as high, so longer ones are squeezed to this
 BYTES_PER_IMAGE = 32_000
+
+Search = Literal["rounds", "opencv"]
 
 
 def proposal_record(boxes: np.ndarray, size: np.ndarray) -> Arrays:
@@ -36,6 +39,7 @@ class SelectiveSearch:
     size: int  # the long side at which images are segmented
     scale: int  # the segmentation's k: larger gives fewer, larger regions
     min_width: int  # in pixels of the original image
+    method: Search
 
     @property
     def cache_key(self) -> object:
@@ -60,11 +64,13 @@ class SelectiveSearch:
     def compute(self, inputs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Arrays]:
         from joblib import Parallel, delayed
 
+        from lcl_torch.features.grouping import grouped_boxes
         from lcl_torch.features.selective_search import selective_search
 
+        search = grouped_boxes if self.method == "rounds" else selective_search
         # joblib keeps its processes between calls, and starts none for one image or one thread.
         workers = Parallel(torch.get_num_threads() if len(inputs) > 1 else 1)
-        found = workers(delayed(selective_search)(pixels, self.scale) for pixels, _ in inputs)
+        found = workers(delayed(search)(pixels, self.scale) for pixels, _ in inputs)
         records = []
         for boxes, (pixels, size) in zip(found, inputs, strict=True):
             boxes = boxes * np.tile(size, 2) / np.tile(pixels.shape[1::-1], 2)

@@ -6,14 +6,13 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lcl_torch.errors import require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.fc6 import WarpedRegions
-from lcl_torch.features.proposals import SelectiveSearch, thinned
+from lcl_torch.features.proposals import Search, SelectiveSearch, thinned
 from lcl_torch.features.tokens import stack_padded
 from lcl_torch.ops.masks import diffuse
 from lcl_torch.ops.regions import pool_contrast
@@ -34,6 +33,7 @@ class RegionSettings:
     """The `regions` settings, described in conf/localizer/regions.yaml."""
 
     features: Literal["tokens", "vgg16", "alexnet"]
+    search: Search
     search_size: int
     search_scale: int
     min_width: int
@@ -54,7 +54,7 @@ class RegionSettings:
         return self.features == "tokens"
 
     def needs(self, backbone: Backbone, proposals: Extractor | None = None) -> list[Extractor]:
-        proposals = proposals or SelectiveSearch(self.search_size, self.search_scale, self.min_width)
+        proposals = proposals or SelectiveSearch(self.search_size, self.search_scale, self.min_width, self.search)
         if self.pools_tokens:
             return [proposals, backbone]
         return [_warped_regions(proposals, self.most, self.features, self.weights, self.crop, backbone.hardware)]
@@ -72,7 +72,7 @@ class RegionSettings:
     def _pool(self, features: FeatureBank, mean: Tensor, images: np.ndarray, proposed: list[Arrays]) -> list[Arrays]:
         hardware, tokens = features.engine.hardware, features.tokens(images)
         boxes = [thinned(record["xyxy"], self.most) for record in proposed]
-        patches = tokens.grid.flip(1) / hardware.put(torch.from_numpy(features.images.sizes[images]))
+        patches = tokens.grid.flip(1) / hardware.put(features.images.sizes[images])
         unit, valid = tokens.unit(mean).to(hardware.dtype), tokens.valid.flatten(1)
         # Context can tell a class as well as the object does, but the class token looks at objects.
         attention = tokens.attention.flatten(1)[:, None].clamp_max(MOST_ATTENTION).to(hardware.dtype)
@@ -125,4 +125,4 @@ class RegionBank:
         """[N, D]: the features of the given rows of each image, one image after another."""
         pairs = list(zip(self.describe(images), rows, strict=True))
         x, scale = (np.concatenate([record[name][own] for record, own in pairs]) for name in ("x", "scale"))
-        return self._features(self.hardware.put(torch.from_numpy(x)), self.hardware.put(torch.from_numpy(scale)))
+        return self._features(self.hardware.put(x), self.hardware.put(scale))

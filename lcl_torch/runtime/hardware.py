@@ -37,8 +37,9 @@ class Hardware:
         """An uninitialised host tensor that `put` can send without another copy."""
         return torch.empty(tuple(shape), dtype=dtype, pin_memory=self.on_gpu)
 
-    def put(self, tensor: Tensor) -> Tensor:
-        """Send a host tensor to the device without waiting for it."""
+    def put(self, values: Tensor | np.ndarray) -> Tensor:
+        """Send a host tensor or an array to the device without waiting for it."""
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.ascontiguousarray(values))
         return (tensor.pin_memory() if self.on_gpu else tensor).to(self.device, non_blocking=True)
 
     def __str__(self) -> str:

@@ -46,7 +46,8 @@ class LinearDetector:
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor]) -> Self:
-        return cls(RegionSettings(**settings["regions"]), settings["gain"], settings["nms_iou"], **weights)
+        regions = RegionSettings(**{"search": "opencv"} | settings["regions"])  # before format 3 there was no other
+        return cls(regions, settings["gain"], settings["nms_iou"], **weights)
 
     def settings(self) -> dict[str, Any]:
         return {"regions": asdict(self.regions), "gain": self.gain, "nms_iou": self.nms_iou}
