@@ -1,5 +1,6 @@
 import shutil
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -76,11 +77,27 @@ def test_computed_tokens_stay_on_the_device_and_equal_the_cached(cached, threads
     whole, partly = (FeatureBank(images, backbone, engine, tmp_path / name) for name in ("whole", "partly"))
     whole.prepare([backbone])
     partly.select(np.array(cached, np.int64)).prepare([backbone])
-    wanted, backbone.chunk_size = np.array([3, 1, 4, 0, 3, 2]), 2
+    wanted, backbone.pass_size = np.array([3, 1, 4, 0, 3, 2]), 2
     expected = whole.tokens(wanted, LAYERS)
     monkeypatch.setattr(Hardware, "loaders", threads)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda _: pytest.fail("tokens went to the host"))
     torch.testing.assert_close(vars(partly.tokens(wanted, LAYERS)), vars(expected))
+
+
+def test_images_side_by_side_give_the_same_tokens_and_leave_the_threads_alone(demo_data, engine):
+    backbone, images, seen = tiny(), np.arange(7), set()
+    features = FeatureBank(demo_data.images, backbone, engine, None)
+    expected = features.read(backbone, images)
+    backbone.network.register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
+    try:
+        torch.set_num_threads(2)
+        records = features.read(backbone, images)
+        with ThreadPoolExecutor(1) as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+    assert seen == {1}
+    np.testing.assert_equal(records, expected)
 
 
 def test_other_settings_do_not_read_the_same_entries(demo_data, engine, tmp_path):

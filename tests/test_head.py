@@ -8,12 +8,14 @@ from lcl_torch import config
 from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.detectors.head.composites import Composer
-from lcl_torch.detectors.head.detector import Decoding, HeadDetector
+from lcl_torch.detectors.head.detector import Decoding, HeadDetector, Sighting
 from lcl_torch.detectors.head.examples import MOST_TRUST, Examples
 from lcl_torch.detectors.head.network import Dense, HeadNetwork
+from lcl_torch.detectors.head.redrawing import redraw_image
 from lcl_torch.detectors.head.targets import Targets, head_losses
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.features.tokens import TokenBatch
+from lcl_torch.learners.muon import Muon
 from lcl_torch.localizers.base import Localization
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.records import Records
@@ -116,6 +118,50 @@ def test_a_class_of_tiny_objects_is_pasted_at_their_size(demo_data, tmp_path):
     assert np.quantile(boxes[:, 2] - boxes[:, 0], 0.1) < 1 < np.quantile(boxes[:, 2] - boxes[:, 0], 0.9)
 
 
+def redrawn(boxes, scores, votes):
+    """The localizer has found one object of class 0 in the columns 2 to 8 of 10. A patch has 10 pixels."""
+    mask = np.zeros((1, 4, 10), np.uint8)
+    mask[:, :, 2:8] = 255
+    found = {"label": np.zeros(1, np.int64), "xyxy": np.float32([[20, 0, 80, 40]]), "mask": mask}
+    record = {"label": np.zeros(len(scores), np.int64), "xyxy": np.float32(boxes).reshape(-1, 4)}
+    sighting = Sighting(0, record | {"score": np.float32(scores)}, {0: torch.tensor(mask[0]) / 400}, votes)
+    return redraw_image(sighting, found, np.float32([0.6]), np.array([100, 40]))
+
+
+def test_a_merged_object_is_parted_by_the_votes_and_the_rest_teaches_no_box():
+    boxes = torch.tensor([[2.0, 0, 4, 4], [4, 0, 7, 4], [7, 0, 8, 4]])
+    votes = boxes[torch.tensor([0, 0, 0, 0, 1, 1, 1, 2, 2, 2])].expand(4, -1, -1)
+    record = redrawn(boxes.numpy() * 10, [0.6, 0.5, 0.1], votes)
+    assert [np.flatnonzero(mask[0] > 127).tolist() for mask in record["mask"]] == [[2, 3], [4, 5, 6], [7]]
+    assert record["xyxy"][:2].tolist() == [[20, 0, 40, 40], [40, 0, 70, 40]]
+    assert record["soundness"][0] > record["soundness"][1] > record["soundness"][2] == 0
+
+
+@given(st.integers(0, 10**6), st.integers(0, 4))
+def test_a_tag_keeps_an_object_whatever_the_draft_says(seed, count):
+    rng = np.random.default_rng(seed)
+    boxes, votes = (np.sort(rng.random((*shape, 2, 2)), axis=-2) * (10, 4) for shape in ([count], [4, 10]))
+    record = redrawn(boxes * 10, rng.random(count), torch.tensor(votes).flatten(2).float())
+    assert len(record["label"])
+    assert (record["mask"].max(axis=(1, 2)) > 127).all()
+    assert (record["xyxy"][:, 2:] > record["xyxy"][:, :2]).all()
+
+
+def test_muon_steps_as_pytorchs_does():
+    torch.manual_seed(0)
+    theirs = [torch.zeros(shape) for shape in [(8, 18), (8, 18), (12, 4)]]
+    ours = [torch.zeros(shape) for shape in [(8, 2, 3, 3), (8, 2, 3, 3), (12, 4)]]
+    descents = Muon(ours, 0.1, 0.5, torch.float32), torch.optim.Muon(theirs, 0.1, 0.5, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for own, other in zip(ours, theirs, strict=True):
+            other.grad = torch.randn_like(other)
+            own.grad = other.grad.view_as(own).clone()
+        for descent in descents:
+            descent.step()
+    for own, other in zip(ours, theirs, strict=True):
+        assert (own.flatten(1) - other).norm() < 0.03 * other.norm()
+
+
 def tags_of(classes, each, empty=0):
     count = classes * each
     return Tags.from_pairs(
@@ -128,6 +174,8 @@ def test_training_grows_with_the_tags_up_to_a_limit():
     sizes = [(1, 1), (20, 100), (200, 600), (200, 6000)]
     tiny, small, large, larger = (trainer.schedule(tags_of(*size)) for size in sizes)
     assert tiny == (200, 500, 8)
+    assert tiny.draft(0.3) == (200, 400, 8)
+    assert large.draft(0.3).steps == round(0.3 * large.steps)
     assert tiny < small < large == larger
 
 

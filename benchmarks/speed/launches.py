@@ -117,7 +117,7 @@ def detector_tallies(bench: Bench) -> Iterator[tuple[str, Tally]]:
     yield "Training step of the head", ends[-1] - ends[-2]
 
     model, detector = load_model(run, bench.hardware, None)
-    model.backbone.chunk_size = BATCH
+    model.backbone.pass_size = BATCH
     features, fresh = FeatureBank(bench.dataset(20).images, model.backbone, bench.engine, None), count()
 
     def detect(images: int) -> Tally:

@@ -11,3 +11,4 @@ batch_size: auto  # over all ranks; auto grows from 8 to 64 with the data
 learning_rate: 0.002
 weight_decay: 0.05
 dropout: 0.15  # of input channels
+draft_share: 0.3  # of the composites and steps, spent first on a draft that redraws the found objects; 0 skips it

@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 first_threshold: 0.5
-threshold: 0.45
+outline_cut: 0.6

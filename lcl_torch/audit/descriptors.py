@@ -31,13 +31,13 @@ class Descriptors:
     def load(self, images: np.ndarray) -> Tensor:
         """[B, D] unit vectors on the device."""
         x = np.stack([record["x"] for record in self.records.each(images)])
-        return self.stage.hardware.put(torch.from_numpy(x)).float()
+        return self.stage.hardware.put(x).float()
 
     def sketches(self) -> np.ndarray:
         """[images, SKETCH_BITS / 8] uint8. They are centred, or in a narrow domain all images would be twins."""
         rng = self.stage.rng("sketches")
         mean = self.load(rng.choice(self.count, min(BATCH, self.count), replace=False)).mean(dim=0)
-        planes = self.stage.hardware.put(torch.from_numpy(rng.standard_normal((len(mean), SKETCH_BITS), np.float32)))
+        planes = self.stage.hardware.put(rng.standard_normal((len(mean), SKETCH_BITS), np.float32))
 
         def sketch(x: Tensor) -> list[Arrays]:
             return [{"bits": bits} for bits in np.packbits(((x - mean) @ planes > 0).cpu().numpy(), axis=1)]

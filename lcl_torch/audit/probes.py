@@ -38,7 +38,7 @@ class Probes:
         stage, batches, folds = descriptors.stage, _batches(fold), range(fold.max() + 1)
 
         def load(images: np.ndarray, _: int) -> FoldBatch:
-            member = stage.hardware.put(torch.from_numpy(tags.states(images) == PRESENT))
+            member = stage.hardware.put(tags.states(images) == PRESENT)
             return FoldBatch(descriptors.load(images), member, int(fold[images[0]]))
 
         ridge = HeldOutRidge(len(folds), len(tags.classes), descriptors.load(batches[0][:1]).shape[1])
@@ -51,7 +51,7 @@ class Probes:
         folds, counts = np.unique(self.fold[images], return_counts=True)
         parts = self.descriptors.load(images).split(counts.tolist())
         scores = torch.cat([x @ self.models[own].T for own, x in zip(folds.tolist(), parts, strict=True)])
-        return scores, self.descriptors.stage.hardware.put(torch.from_numpy(self.tags.states(images)))
+        return scores, self.descriptors.stage.hardware.put(self.tags.states(images))
 
     def histograms(self) -> np.ndarray:
         """[2, classes, bins]: the scores of the images in which each class is absent, and present."""
@@ -70,7 +70,7 @@ class Probes:
 
     def held_out(self, thresholds: np.ndarray) -> HeldOutScores:
         stage, count = self.descriptors.stage, len(self.tags)
-        cuts = stage.hardware.put(torch.from_numpy(thresholds))
+        cuts = stage.hardware.put(thresholds)
 
         def keep(batch: tuple[Tensor, Tensor]) -> list[Arrays]:
             scores, states = batch

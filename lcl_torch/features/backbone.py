@@ -1,7 +1,7 @@
 """The frozen backbone: an image in, a grid of tokens out."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +18,14 @@ from lcl_torch.features.networks import ConvolutionalReader, TransformerReader
 from lcl_torch.features.weights import checksum, create_model, find_weights
 from lcl_torch.ops.tokens import quantize
 from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.lanes import side_by_side
 from lcl_torch.runtime.store import Arrays
 
 LAYERS = ("last", "middle", "reach")  # stored as int8, each with a `_scale`
 SIZES = range(32, 2049)
 GPU_BYTES_PER_VALUE = 1000  # budget for each value of a token: activations, with ample room for others
+MOST_LANES, LARGEST_IN_LANES = 8, 900  # more would fight for the interpreter; larger images fill all threads anyway
+PASSES_PER_LANE = 4  # in a chunk, so that the lanes seldom wait for the slowest
 
 
 @dataclass(frozen=True)
@@ -102,13 +105,23 @@ class Backbone:
         return self.network.stride
 
     @cached_property
-    def chunk_size(self) -> int:
+    def pass_size(self) -> int:
         """Images in one pass. A CPU is no faster on more than one, and stays in its caches."""
         if not self.hardware.on_gpu:
             return 1
         values = (self.settings.size // self.stride) ** 2 * self.widths["last"]
         memory = torch.cuda.get_device_properties(self.hardware.device).total_memory
         return int(np.clip(memory // (values * GPU_BYTES_PER_VALUE), 1, 32))
+
+    @property
+    def lanes(self) -> int:
+        """Passes that run at once."""
+        alone = self.hardware.on_gpu or self.settings.size > LARGEST_IN_LANES
+        return 1 if alone else min(MOST_LANES, torch.get_num_threads())
+
+    @property
+    def chunk_size(self) -> int:
+        return self.pass_size if self.lanes == 1 else self.pass_size * self.lanes * PASSES_PER_LANE
 
     def grids(self, sizes: np.ndarray) -> np.ndarray:
         """[..., 2] widths and heights in pixels to [..., 2] rows and columns of patches."""
@@ -129,24 +142,32 @@ class Backbone:
 
     def compute(self, inputs: Sequence[np.ndarray]) -> list[Arrays]:
         records: dict[int, Arrays] = {}
-        for members, tensors in list(self.passes(inputs)):  # all are under way before the first is waited for
+        for members, tensors in self.passes(inputs):  # all are under way before the first is waited for
             arrays = {name: value.cpu().numpy() for name, value in tensors.items()}
             records |= {at: {name: array[row] for name, array in arrays.items()} for row, at in enumerate(members)}
         return [records[at] for at in range(len(inputs))]
 
-    def passes(self, inputs: Sequence[np.ndarray]) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-        """For each shape, the positions of its inputs and their arrays, which stay on the device."""
+    def passes(self, inputs: Sequence[np.ndarray]) -> list[tuple[list[int], dict[str, Tensor]]]:
+        """For each pass, the positions of its inputs, which have one shape, and their arrays, still on the device."""
+        groups: list[list[int]] = []
         for shape in dict.fromkeys(pixels.shape for pixels in inputs):
-            members = [at for at, pixels in enumerate(inputs) if pixels.shape == shape]
-            batch = self.hardware.host_buffer((len(members), *shape), torch.uint8)
+            alike = [at for at, pixels in enumerate(inputs) if pixels.shape == shape]
+            groups += [alike[first : first + self.pass_size] for first in range(0, len(alike), self.pass_size)]
+
+        def run(members: list[int]) -> tuple[list[int], dict[str, Tensor]]:
+            batch = self.hardware.host_buffer((len(members), *inputs[members[0]].shape), torch.uint8)
             np.stack([inputs[at] for at in members], out=batch.numpy())
-            yield members, self.encode(self.hardware.put(batch))
+            return members, self.encode(self.hardware.put(batch))
+
+        with self._running:
+            _ = self._normalisation  # builds the network, which each lane would otherwise do
+            return side_by_side(run, groups, self.lanes)
 
     def encode(self, pixels: Tensor) -> dict[str, Tensor]:
         """[B, height, width, 3] uint8 to the arrays that are stored, on the device."""
         grid = (pixels.shape[1] // self.stride, pixels.shape[2] // self.stride)
         mean, std = self._normalisation
-        with self._running, torch.no_grad(), self.hardware.autocast():
+        with torch.no_grad(), self.hardware.autocast():
             outputs = self.network(((pixels - mean) / std).permute(0, 3, 1, 2))
         arrays = {"attention": outputs.attention.float().unflatten(1, grid), "summary": outputs.summary.float()}
         for layer in LAYERS:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,7 +14,7 @@ from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.cache import check_room, in_units, store_folder
 from lcl_torch.features.tokens import TokenBatch, array_names
 from lcl_torch.runtime.engine import Engine
-from lcl_torch.runtime.prefetch import decode_ahead
+from lcl_torch.runtime.prefetch import decode_ahead, in_chunks
 from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.ranks import require_shared
 from lcl_torch.runtime.records import Records, chunked
@@ -94,9 +93,9 @@ class FeatureBank:
 
     def _load(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Any]]:
         load, threads = partial(extractor.load, self.images), self.engine.hardware.loaders
-        inputs = decode_ahead(load, chain.from_iterable(chunks), threads, 2 * max(extractor.chunk_size, threads))
-        for chunk in chunks:
-            yield list(islice(inputs, len(chunk)))
+        return in_chunks(
+            partial(decode_ahead, load, threads=threads, ahead=2 * max(extractor.chunk_size, threads)), chunks
+        )
 
     def _compute(self, extractor: Extractor, chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
         return map(extractor.compute, self._load(extractor, chunks))

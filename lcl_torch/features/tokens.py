@@ -41,7 +41,7 @@ class TokenBatch:
         names = [name for name in array_names(layers) if name != "summary"]
         return cls(
             {name: stack_padded([record[name] for record in records], hardware) for name in names},
-            hardware.put(torch.from_numpy(np.stack([record["summary"] for record in records]))),
+            hardware.put(np.stack([record["summary"] for record in records])),
             hardware.put(torch.tensor([record["attention"].shape for record in records])),
         )
 

@@ -3,8 +3,8 @@
 Pixels propose where an object might be cut in pieces. Attention, which stays within an instance, decides.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import ndimage, special
 
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.ops.outlines import Window, coherence, outline, split_at_necks
-from lcl_torch.runtime.prefetch import prefetch
+from lcl_torch.runtime.prefetch import in_chunks, prefetch
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
@@ -46,10 +46,7 @@ def trace_outlines(features: FeatureBank, found: Records, classes: np.ndarray, s
         pull = attention_pull(tokens["reach"] * tokens["reach_scale"])
         return trace_objects(objects, classes, pixels, pull, features.images.sizes[image])
 
-    def compute(chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
-        traced = prefetch(trace, chain.from_iterable(chunks), stage.hardware.loaders, 2 * CHUNK)
-        return (list(islice(traced, len(chunk))) for chunk in chunks)
-
+    compute = partial(in_chunks, partial(prefetch, trace, threads=stage.hardware.loaders, ahead=2 * CHUNK))
     return stage.stream("outlines", np.arange(len(features.images)), compute, CHUNK)
 
 

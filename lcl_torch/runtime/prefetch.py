@@ -1,11 +1,13 @@
 """Load the next items while the device works on this one."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from itertools import chain, islice
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 T = TypeVar("T")
@@ -25,6 +27,12 @@ def prefetch(load: Callable[[T], R], items: Iterable[T], threads: int, ahead: in
 def decode_ahead(load: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Iterator[R]:
     """As `prefetch`, in lasting threads that serve all callers in turn. `load` must use neither them nor the device."""
     return _run_ahead(_decoders(threads), load, items, ahead) if threads else map(load, items)
+
+
+def in_chunks(ahead: Callable[[Iterable[Any]], Iterator[R]], chunks: Sequence[np.ndarray]) -> Iterator[list[R]]:
+    """The results of each chunk's items. `ahead` is one of the two above, and runs on across the chunks' ends."""
+    results = ahead(chain.from_iterable(chunks))
+    return (list(islice(results, len(chunk))) for chunk in chunks)
 
 
 @cache

@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from lcl_torch.data.sampling import ClassBatches
@@ -53,9 +52,7 @@ def _score(prototypes: Prototypes, counted: np.ndarray, tags: Tags, pairs: np.nd
     scorer = fit_bag_scorer(tags, batches, bags, prototypes.width, stage, SWEEPS, PENALTY, top_share)
 
     def score(rows: np.ndarray) -> list[Arrays]:
-        x, label = (
-            stage.hardware.put(torch.from_numpy(a)) for a in (prototypes.of_tiles(pairs[rows, 0]), pairs[rows, 1])
-        )
+        x, label = (stage.hardware.put(a) for a in (prototypes.of_tiles(pairs[rows, 0]), pairs[rows, 1]))
         return [{"score": own} for own in (x.float() @ scorer[label, :, None]).amax(dim=1).cpu().numpy()]
 
     rows = np.arange(len(pairs))

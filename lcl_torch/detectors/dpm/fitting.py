@@ -66,8 +66,7 @@ def _tabulate(
 ) -> tuple[Table, Tensor]:
     """Each component's examples, scaled, less their mean [rows, D], and with a last column for the bias."""
 
-    def put(array: np.ndarray) -> Tensor:
-        return hardware.put(torch.from_numpy(array))
+    put = hardware.put
 
     def each_chunk() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         for chunk in chunked(np.arange(len(examples)), EXAMPLES_AT_ONCE):

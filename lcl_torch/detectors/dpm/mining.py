@@ -58,7 +58,7 @@ class Miner:
         def place(batch: tuple[np.ndarray, Pyramid]) -> list[Arrays]:
             chunk, pyramid = batch
             columns = (*np.unique(rows[chunk], return_inverse=True), objects.xyxy[chunk])
-            served, own, boxes = (hardware.put(torch.from_numpy(column)) for column in columns)
+            served, own, boxes = (hardware.put(column) for column in columns)
             scanner = Scanner(alone[served], hardware.dtype)
             scan, view = scanner.scan(pyramid), pyramid.view[pyramid.level]  # each window serves its own view's object
             score, side = scan.scores.take_along_dim(own[view][None, None], dim=0)[0].flatten(1).max(dim=0)
@@ -109,9 +109,7 @@ class Miner:
     def _barred(self, image: int, pyramid: Pyramid, model: PartModel) -> Tensor:
         """[C, K, H, W] bool: the windows that may show their class."""
         put, searched = self.stage.hardware.put, self._searched(np.array([image]))[0]
-        barred = put(torch.from_numpy(~searched))[:, None, None, None].repeat(
-            1, model.bias.shape[1], *pyramid.level.shape
-        )
+        barred = put(~searched)[:, None, None, None].repeat(1, model.bias.shape[1], *pyramid.level.shape)
         record = self.found.objects[image]
         for box, label in zip(*((record["label"][:, None] == self.labels) & searched).nonzero(), strict=True):
             windows = pyramid.boxes(pyramid.places[None], model.shapes[label, :, None, None])

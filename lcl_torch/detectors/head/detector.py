@@ -1,8 +1,8 @@
 """The trained head: from its dense outputs to scored boxes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.ops.boxes import box_area, shrink_boxes, vote_and_suppress
+from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 
@@ -36,6 +37,15 @@ class Decoding:
     support_power: float = 0.4
     rival_power: float = 1.0  # of a class's probability against the patch's likeliest class
     halo: float = 0.12  # patches taken off each side: tokens see a little past their patch
+
+
+class Sighting(NamedTuple):
+    """What the head makes of one image, on the host."""
+
+    image: int
+    record: Arrays  # its boxes: `label`, `xyxy` and `score`
+    maps: dict[int, Tensor]  # for each of its tags [rows, columns]: each patch's probability of the class
+    votes: Tensor  # [rows, columns, 4]: each patch's own box, in patches
 
 
 @dataclass(frozen=True)
@@ -63,8 +73,15 @@ class HeadDetector:
         return [backbone]
 
     def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
+        records = self.look(features, stage, tags, "detecting", lambda sighting: sighting.record)
+        return Boxes.from_records(records.each(range(len(features.images))))
+
+    def look(
+        self, features: FeatureBank, stage: Stage, tags: Tags | None, title: str, note: Callable[[Sighting], Arrays]
+    ) -> Records:
+        """For each image, what `note` keeps of its sighting."""
         hardware, sizes = stage.hardware, features.images.sizes
-        network = self.network.to(hardware.device)
+        network, grids = self.network.to(hardware.device), features.backbone.grids(sizes)
 
         def load(images: np.ndarray) -> tuple[np.ndarray, TokenBatch]:
             return images, features.tokens(images, list(network.widths))
@@ -74,13 +91,18 @@ class HeadDetector:
             present = np.zeros((len(images), network.classes), bool) if tags is None else tags.states(images) == PRESENT
             with hardware.autocast():
                 dense = network(tokens)
-            decoded = self._decode(dense, tokens, hardware.put(torch.from_numpy(present)))
-            labels, boxes, scores = (part.cpu().numpy() for part in decoded)
-            return list(map(self._record, labels, boxes, scores, sizes[images], present))
+            labels, boxes, scores = (part.cpu().numpy() for part in self._decode(dense, tokens, hardware.put(present)))
+            tagged = hardware.put(np.argwhere(present))
+            maps, votes = iter(dense.logits[tagged[:, 0], :, :, tagged[:, 1]].sigmoid().cpu()), dense.boxes.cpu()
+            notes = []
+            for row, (image, (rows, columns)) in enumerate(zip(images.tolist(), grids[images].tolist(), strict=True)):
+                record = self._record(labels[row], boxes[row], scores[row], sizes[image], present[row])
+                own = {label: next(maps)[:rows, :columns] for label in np.flatnonzero(present[row]).tolist()}
+                notes.append(note(Sighting(image, record, own, votes[row, :rows, :columns])))
+            return notes
 
-        order = features.backbone.order(features.images)
-        records = stage.map("detecting", order, load, find, 64 if hardware.on_gpu else 8)
-        return Boxes.from_records(records.each(range(len(order))))
+        chunk_size = 64 if hardware.on_gpu else max(8, features.backbone.lanes * 2)
+        return stage.map(title, features.backbone.order(features.images), load, find, chunk_size)
 
     def _decode(self, dense: Dense, tokens: TokenBatch, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Classes [B, T], their boxes [B, T, M, 4] as shares of the image, and the scores [B, T, M]."""

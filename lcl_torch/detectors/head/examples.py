@@ -32,27 +32,35 @@ class Examples:
     @classmethod
     def choose(cls, found: Localization, tags: Tags, sizes: np.ndarray) -> Self:
         """`sizes` are the images'. Where a localizer does not judge soundness, its scores choose the cut-outs."""
-        boxes, records = found.boxes, found.objects.each(range(found.count))
-        image, label = boxes.image.numpy(), boxes.label.numpy()
-        merit = np.concatenate([np.array(record.get("soundness", record["score"])) for record in records])
-        sure = (boxes.is_best() | (boxes.score >= LEAST_SCORE)).numpy() & (tags.state_of(image, label) == PRESENT)
-        rows, number = np.flatnonzero(sure), np.arange(len(boxes)) - np.searchsorted(image, image)
-        rows = rows[np.lexsort((-merit[rows], label[rows]))]
+        columns = []
+        for at, record in enumerate(found.objects.each(range(found.count))):
+            sure = _sure(record, tags, at)
+            sides = (record["xyxy"][sure, 2:] - record["xyxy"][sure, :2]).clip(1).max(axis=1) / sizes[at].max()
+            merits = record.get("soundness", record["score"])[sure]
+            columns.append(np.column_stack([np.full_like(sure, at), sure, record["label"][sure], merits, sides]))
+        table = np.concatenate(columns).T
+        (image, number, label), (merit, extent) = table[:3].astype(np.int64), table[3:]
+        rows = np.lexsort((-merit, label))
         by_class = (own for own in np.split(rows, np.flatnonzero(np.diff(label[rows])) + 1) if len(own))
         kept = [own[: int(np.ceil(CUTOUTS_PER_IMAGE * len(np.unique(image[own]))))] for own in by_class]
         cutouts = {int(label[own[0]]): np.stack([image[own], number[own]], axis=1) for own in kept}
-        extent = (boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]).numpy().clip(1).max(axis=1) / sizes[image].max(axis=1)
-        sound = min(SOUND, float(np.quantile(merit[rows], 1 - TRUSTED_SHARE)))
+        sound = min(SOUND, float(np.quantile(merit, 1 - TRUSTED_SHARE)))
         return cls(found, tags, sound, cutouts, {int(label[own[0]]): extent[own] for own in kept})
 
     def objects(self, image: int, most: int = MOST_OBJECTS) -> Arrays:
         """The `label`, `xyxy`, `trust` and any `mask` of the image's objects that are worth teaching."""
-        found, states = self.found.objects[image], self.tags.states(np.array([image]))[0]
-        label, score, best = found["label"], found["score"], np.zeros(len(states), np.float32)
-        np.maximum.at(best, label, score)
-        sure = np.flatnonzero((states[label] == PRESENT) & (score >= np.minimum(LEAST_SCORE, best[label])))
-        sure = sure[np.argsort(-score[sure], kind="stable")[:most]]
+        found = self.found.objects[image]
+        sure = _sure(found, self.tags, image)[:most]
         trust = np.full(len(sure), UNJUDGED_TRUST)
         if "soundness" in found:
             trust = np.interp(found["soundness"][sure], [UNSOUND * self.sound, self.sound], [0, MOST_TRUST])
         return {name: found[name][sure] for name in ("label", "xyxy", "mask") if name in found} | {"trust": trust}
+
+
+def _sure(found: Arrays, tags: Tags, image: int) -> np.ndarray:
+    """The objects in an image's record that have its tag, and score well or are their class's best. Best first."""
+    label, score, best = found["label"], found["score"], np.zeros(len(tags.classes), np.float32)
+    np.maximum.at(best, label, score)
+    tagged = tags.states(np.array([image]))[0, label] == PRESENT
+    sure = np.flatnonzero(tagged & (score >= np.minimum(LEAST_SCORE, best[label])))
+    return sure[np.argsort(-score[sure], kind="stable")]

@@ -56,6 +56,11 @@ class HeadNetwork(nn.Module):
             nn.init.normal_(layer.weight, std=0.001)
         nn.init.constant_(self.classify.bias, math.log(PRIOR / (1 - PRIOR)))
 
+    def hidden_matrices(self) -> list[Tensor]:
+        """The weights that lead to its channels, not to its outputs."""
+        named = self.named_parameters()
+        return [weight for name, weight in named if weight.ndim > 1 and not name.startswith(("classify", "locate"))]
+
     def _inputs(self, tokens: TokenBatch, keep: Tensor | None) -> dict[str, Tensor]:
         """Standardised layers [B, H, W, D]. `keep` [B, ΣD] drops channels out while training."""
         widths, kind = list(self.widths.values()), self.mean.device.type

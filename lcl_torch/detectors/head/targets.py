@@ -35,7 +35,7 @@ class Targets(NamedTuple):
             weight = np.sqrt(TYPICAL_AREA / area.clip(2))  # small objects have few patches to speak for them
             table = np.column_stack([scene["label"] + 1, scene["boxes"], weight, scene["trust"]])
             maps.append(np.concatenate([table, np.zeros((1, 7))]).astype(np.float32)[scene["owner"]])
-        dense, known = stack_padded(maps, hardware), hardware.put(torch.from_numpy(states != UNKNOWN))
+        dense, known = stack_padded(maps, hardware), hardware.put(states != UNKNOWN)
         return cls(dense[..., 0].long() - 1, dense[..., 1:5], dense[..., 5], dense[..., 6], known)
 
 

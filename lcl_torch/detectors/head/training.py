@@ -1,9 +1,9 @@
-"""Train the head on the found objects and on composites of them."""
+"""Train the head on the found objects and on composites of them, after a draft of it has redrawn them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from lcl_torch.detectors.head.composites import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
 from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.head.network import HeadNetwork
+from lcl_torch.detectors.head.redrawing import redraw_objects
 from lcl_torch.detectors.head.targets import head_losses
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
@@ -23,7 +24,7 @@ from lcl_torch.features.cache import check_room
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.localizers.base import Localization
-from lcl_torch.runtime.prefetch import prefetch
+from lcl_torch.runtime.prefetch import in_chunks, prefetch
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
@@ -34,6 +35,18 @@ FEWEST_COMPOSITES, MOST_COMPOSITES = 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
 MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
+DRAFT_COMPOSITES, DRAFT_STEPS = 300, 400  # the fewest, unless the head itself has fewer
+
+
+class Schedule(NamedTuple):
+    composites: int
+    steps: int
+    batch_size: int
+
+    def draft(self, share: float) -> "Schedule":
+        floors = (self.composites, DRAFT_COMPOSITES), (self.steps, DRAFT_STEPS)
+        composites, steps = (max(round(share * full), min(full, fewest)) for full, fewest in floors)
+        return Schedule(composites, steps, self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,7 @@ class HeadTrainer:
     learning_rate: float
     weight_decay: float
     dropout: float
+    draft_share: float
 
     def __post_init__(self) -> None:
         given = [
@@ -63,6 +77,8 @@ class HeadTrainer:
             name for name in ("composites", "epochs", "learning_rate", "weight_decay") if getattr(self, name) != "auto"
         ]
         require_at_least(0, "detector", self, *given)
+        if not 0 <= self.draft_share <= 1:
+            raise UserError(f"detector.draft_share={self.draft_share} is not a share from 0 to 1.")
         if "last" not in self.layers:
             raise UserError("detector.layers must include last.")
         if not 0 <= self.dropout < 1 or min(self.dilations, default=1) < 1:
@@ -71,21 +87,38 @@ class HeadTrainer:
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return [backbone]
 
-    def schedule(self, tags: Tags) -> tuple[int, int, int]:
-        """The numbers of composites, of steps, and of items in a batch."""
+    def schedule(self, tags: Tags) -> Schedule:
         counted = int(np.bincount(tags.pairs[:, 1]).clip(max=TAGS_PER_CLASS).sum())
         most = np.clip(self.composites_per_class * max(5, len(tags.classes)), FEWEST_COMPOSITES, MOST_COMPOSITES)
         composites = int(np.clip(counted, FEWEST_COMPOSITES, most)) if self.composites == "auto" else self.composites
         items = self.epochs * (counted + composites)
         fitting = np.clip(2 ** np.ceil(np.log2(max(1, items / ENOUGH_STEPS))), SMALLEST_BATCH, LARGEST_BATCH)
         size = int(fitting) if self.batch_size == "auto" else self.batch_size
-        return composites, max(FEWEST_STEPS, round(items / size)) if self.steps == "auto" else self.steps, size
+        steps = max(FEWEST_STEPS, round(items / size)) if self.steps == "auto" else self.steps
+        return Schedule(composites, steps, size)
 
     def train(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> HeadDetector:
         if not len(tags.pairs):
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
-        count, steps, size = self.schedule(tags)
-        network = self._network(features, len(tags.classes), stage)
+        schedule, moments = self.schedule(tags), token_moments(features, stage, self.layers)
+        if self.draft_share:
+            drafting = stage.then("draft")
+            draft = self._fit(features, tags, found, moments, schedule.draft(self.draft_share), drafting, draft=True)
+            found = redraw_objects(draft, features, tags, found, drafting)
+        return self._fit(features, tags, found, moments, schedule, stage, draft=False)
+
+    def _fit(
+        self,
+        features: FeatureBank,
+        tags: Tags,
+        found: Localization,
+        moments: dict[str, tuple[Tensor, Tensor]],
+        schedule: Schedule,
+        stage: Stage,
+        draft: bool,
+    ) -> HeadDetector:
+        count, steps, size = schedule
+        network = self._network(moments, len(tags.classes), stage)
         examples = Examples.choose(found, tags, features.images.sizes)
         composites = make_composites(features, examples, count, stage)
         batches = Batches(features, examples, (composites, count), stage, size, self.layers, self.dropout)
@@ -95,14 +128,17 @@ class HeadTrainer:
                 dense = network(batch.tokens, batch.keep)
             return head_losses(dense, batch.targets, batch.tokens, size)
 
-        learner = NetworkLearner(network, losses, steps, self.learning_rate, self.weight_decay)
-        stage.fit("detection head", learner, steps, batches.draw, batches.load)
+        # Muon fits its examples far more closely. In a draft that would keep the localizer's merged crowds.
+        by_muon = [] if draft else network.hidden_matrices()
+        learner = NetworkLearner(
+            network, losses, steps, self.learning_rate, self.weight_decay, by_muon, stage.hardware.dtype
+        )
+        stage.fit("draft head" if draft else "detection head", learner, steps, batches.draw, batches.load)
         patches = features.backbone.settings.size / features.backbone.stride
         typical = float(np.median(np.concatenate(list(examples.extents.values())))) * patches
         return HeadDetector(network, Decoding(halo=min(Decoding.halo, MOST_HALO_SHARE * typical)))
 
-    def _network(self, features: FeatureBank, classes: int, stage: Stage) -> HeadNetwork:
-        moments = token_moments(features, stage, self.layers)
+    def _network(self, moments: dict[str, tuple[Tensor, Tensor]], classes: int, stage: Stage) -> HeadNetwork:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(stage.rng("weights").integers(2**63)))
             widths = {layer: len(mean) for layer, (mean, _) in moments.items()}
@@ -124,9 +160,9 @@ def make_composites(features: FeatureBank, examples: Examples, count: int, stage
     def compute(chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
         needed = backbone.stored_bytes(shape[None]) * sum(map(len, chunks)) * stage.engine.world_size
         check_room(stage.path("composites"), needed, "composites", "choose another out, or fewer detector.composites")
-        made = prefetch(compose, chain.from_iterable(chunks), stage.hardware.loaders, 2 * backbone.chunk_size)
-        for chunk in chunks:
-            pixels, scenes = zip(*islice(made, len(chunk)), strict=True)
+        ahead = partial(prefetch, compose, threads=stage.hardware.loaders, ahead=2 * backbone.chunk_size)
+        for made in in_chunks(ahead, chunks):
+            pixels, scenes = zip(*made, strict=True)
             yield [tokens | scene for tokens, scene in zip(backbone.compute(pixels), scenes, strict=True)]
 
     return stage.stream("composites", np.arange(count), compute, backbone.chunk_size)

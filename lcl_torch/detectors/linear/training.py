@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lcl_torch.data.sampling import ClassBatches
@@ -65,8 +64,7 @@ class LinearTrainer:
         # Other classes' images are negatives already. These add the untagged ones, and stand in when classes are few.
         extra = min(len(tags), max(self.batch_size // 4, self.batch_size // count))
 
-        def put(array: np.ndarray) -> Tensor:
-            return stage.hardware.put(torch.from_numpy(array))
+        put = stage.hardware.put
 
         def draw(step: int) -> np.ndarray:
             return np.union1d(batches.pairs(step)[:, 0], stage.rng(title, step).choice(len(tags), extra, replace=False))

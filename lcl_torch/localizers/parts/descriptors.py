@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -82,4 +81,4 @@ def stack_rows(arrays: list[np.ndarray], stage: Stage, fill: int = 0) -> Tensor:
     batch = np.full((len(arrays), max(1, *map(len, arrays)), *arrays[0].shape[1:]), fill, arrays[0].dtype)
     for row, array in zip(batch, arrays, strict=True):
         row[: len(array)] = array
-    return stage.hardware.put(torch.from_numpy(batch))
+    return stage.hardware.put(batch)

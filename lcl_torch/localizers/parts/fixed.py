@@ -47,7 +47,7 @@ class FixedParts(Sampling):
         alpha = tokens.weight.new_full((1, classes, parts), self.alpha / parts)
         mixture = Mixture(alpha, tokens.word[:, :0], corpus.words, parts, self.beta, self.positions)
         slots = stage.rng(title, "start").integers(parts, size=(self.chains, *tokens.word.shape))
-        return GibbsSampler(mixture, tokens, stage.hardware.put(torch.from_numpy(slots)), self.blocks)
+        return GibbsSampler(mixture, tokens, stage.hardware.put(slots), self.blocks)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class MovingParts(Sampling):
         cues = WordCues.measure(batch, corpus.words)
         mixture, tokens = self.scenes(batch, cues, len(tags.classes))
         uniform = stage.rng(title, "start").random((self.chains, *tokens.word.shape), np.float32)
-        slots = first_slots(mixture, tokens, cues, stage.hardware.put(torch.from_numpy(uniform)))
+        slots = first_slots(mixture, tokens, cues, stage.hardware.put(uniform))
         sampler = GibbsSampler(mixture, tokens, slots, self.blocks).fit(self.sweeps, stage, title)
         return LearnedMovingParts(self, corpus, len(tags.classes), cues, sampler.counts.words)
 

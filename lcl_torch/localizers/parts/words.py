@@ -70,7 +70,7 @@ def fit_codebook(describe: Describe, images: np.ndarray, words: int, stage: Stag
         places = [np.flatnonzero(row) + at * len(row) for at, row in enumerate(valid.cpu().numpy())]
         each = zip(own.tolist(), places, strict=True)
         picked = [stage.rng("points", step, image).permutation(rows)[:POINTS_PER_IMAGE] for image, rows in each]
-        return x.flatten(0, 1)[stage.hardware.put(torch.from_numpy(np.concatenate(picked)))]
+        return x.flatten(0, 1)[stage.hardware.put(np.concatenate(picked))]
 
     def load(own: np.ndarray, step: int) -> GroupedPoints:
         x = points(own, step)[None]

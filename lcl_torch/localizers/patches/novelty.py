@@ -119,7 +119,7 @@ class Novelty:
         tokens = self.features.tokens(images)
         states = self.tags.state_of(np.tile(self.pool, len(images)), labels.repeat(len(self.pool)))
         allowed = (states.reshape(len(images), -1) == ABSENT) & (self.origin[images, None] != self.origin[self.pool])
-        likeness = (_looks(tokens) @ self.looks.T).masked_fill(~self.stage.hardware.put(torch.from_numpy(allowed)), -2)
+        likeness = (_looks(tokens) @ self.looks.T).masked_fill(~self.stage.hardware.put(allowed), -2)
         nearest = likeness.topk(min(REFERENCES, len(self.pool)), dim=1)
         return _Compared(
             tokens, self.features.tokens(self.pool[nearest.indices.cpu().numpy().ravel()]), nearest.values > -2

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lcl_torch.data.sampling import ClassBatches
@@ -41,7 +40,7 @@ class Patches:
     sample: list[np.ndarray]  # for each class, the images that it is learned from
 
     def put(self, array: np.ndarray) -> Tensor:
-        return self.stage.hardware.put(torch.from_numpy(np.ascontiguousarray(array)))
+        return self.stage.hardware.put(array)
 
     def batches(self, title: str) -> ClassBatches:
         return ClassBatches(self.sample, BATCH, partial(self.stage.rng, title))

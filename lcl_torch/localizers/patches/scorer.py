@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lcl_torch.data.sampling import ClassBatches
@@ -39,9 +38,7 @@ def fit_bag_scorer(
     `points` gives some images' unit vectors [B, N, D], and which of them are not padding [B, N].
     """
 
-    def put(array: np.ndarray) -> Tensor:
-        return stage.hardware.put(torch.from_numpy(array))
-
+    put = stage.hardware.put
     has_negatives = put(tags.absent_counts > 0)
     steps = sweeps * batches.steps_per_sweep if tags.absent_counts.any() else 0
     # Other classes' images are negatives already. These add the untagged ones, and stand in when classes are few.

@@ -52,7 +52,7 @@ def find_objects(bank: RegionBank, tags: Tags, chosen: dict[int, Arrays], vote_i
     def find(loaded: tuple[np.ndarray, Regions]) -> list[Arrays]:
         images, regions = loaded
         pairs = np.argwhere(tags.states(images) == PRESENT)
-        at, label = hardware.put(torch.from_numpy(pairs)).T
+        at, label = hardware.put(pairs).T
         scores = svm_scores(regions.x[at], models[label, None]).mT
         top = best_regions(scores, regions.xyxy[at], regions.valid[at], most)
         top.score.masked_fill_(torch.arange(most, device=at.device) >= sizes[label, None, None], -torch.inf)

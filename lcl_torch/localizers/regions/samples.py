@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lcl_torch.data.tags import ABSENT, Tags
@@ -63,7 +62,7 @@ class ClassRegions:
         self._fold = fold_of_group[tags.group]
 
     def put(self, array: np.ndarray) -> Tensor:
-        return self.stage.hardware.put(torch.from_numpy(array))
+        return self.stage.hardware.put(array)
 
     @property
     def has_negatives(self) -> bool:
