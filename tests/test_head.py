@@ -137,6 +137,11 @@ def test_a_merged_object_is_parted_by_the_votes_and_the_rest_teaches_no_box():
     assert record["soundness"][0] > record["soundness"][1] > record["soundness"][2] == 0
 
 
+def test_a_box_that_both_found_is_their_mean():
+    record = redrawn([[30, 0, 80, 36]], [0.6], torch.tensor([3.0, 0, 8, 3.6]).expand(4, 10, -1))
+    assert record["xyxy"][0].tolist() == [25, 0, 80, 38]
+
+
 @given(st.integers(0, 10**6), st.integers(0, 4))
 def test_a_tag_keeps_an_object_whatever_the_draft_says(seed, count):
     rng = np.random.default_rng(seed)
@@ -174,8 +179,8 @@ def test_training_grows_with_the_tags_up_to_a_limit():
     sizes = [(1, 1), (20, 100), (200, 600), (200, 6000)]
     tiny, small, large, larger = (trainer.schedule(tags_of(*size)) for size in sizes)
     assert tiny == (200, 500, 8)
-    assert tiny.draft(0.3) == (200, 400, 8)
-    assert large.draft(0.3).steps == round(0.3 * large.steps)
+    assert tiny.draft(0.3, 1) == (200, 400, 8)
+    assert large.draft(0.3, 200).steps == round(0.3 * large.steps)
     assert tiny < small < large == larger
 
 

@@ -1,7 +1,8 @@
-# The head, with fewer composites and shorter training.
+# The head, with fewer composites, shorter training and no draft.
 defaults:
   - head
   - _self_
 
 composites_per_class: 40
 epochs: 2
+draft_share: 0

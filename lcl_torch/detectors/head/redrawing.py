@@ -28,6 +28,7 @@ SAMPLE = 40  # images of a class, from which the typical score of its top box is
 LEAST_SHARE = 0.7  # of that, for any box but the top one
 TYPICAL_SCORE = 0.7  # what that becomes, in every class
 LEAST_VOTE = 0.2  # the IoU of a patch's own box with the box that it goes to
+SAME_OBJECT = 0.55  # the IoU of a box with one of the localizer's
 AGREEMENT = (0.85, 1.15)  # factors on the soundness of a box that the localizer did not find, and did
 PEAKS, PEAK = (0.3, 0.7), 0.7  # the focal loss keeps probabilities low: a peak within the first becomes the second
 
@@ -70,8 +71,8 @@ def redraw_image(sighting: Sighting, found: Arrays, typical: np.ndarray, size: n
         extent = (torch.from_numpy(masks[former].max(axis=0, initial=0)) + seen) / 2
         shares = _shares(torch.from_numpy(xyxy / patch), sighting.votes) * extent
         kept = shares.amax(dim=(1, 2)) > 0.5
-        overlap = box_iou(torch.tensor(xyxy)[:, None], torch.tensor(found["xyxy"][former])).numpy()
-        soundness = score.clip(max=1) * np.interp(overlap.max(axis=1, initial=0), (0, 1), AGREEMENT)
+        xyxy, agreement = _reconciled(xyxy, found["xyxy"][former])
+        soundness = score.clip(max=1) * np.interp(agreement, (0, 1), AGREEMENT)
         claiming = _record(label, xyxy, score, soundness, shares)
         parts.append({name: column[kept.numpy()] for name, column in claiming.items()})
         # What no box claims is still of the class, but teaches no box.
@@ -80,6 +81,18 @@ def redraw_image(sighting: Sighting, found: Arrays, typical: np.ndarray, size: n
             rest = rest / rest.max().clamp(1e-9, PEAK) * PEAK
             parts.append(_record(label, mask_boxes(rest).numpy() * patch, [LEAST_SCORE], [0], rest))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _reconciled(drawn: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The draft's boxes [M, 4], and each one's best IoU with the localizer's.
+
+    Where both mean the same object, their mean is better than either: the localizer's edges come from the pixels.
+    """
+    if not len(found):
+        return drawn, np.zeros(len(drawn))
+    overlap = box_iou(torch.tensor(drawn)[:, None], torch.tensor(found)).numpy()
+    best = overlap.max(axis=1)
+    return np.where(best[:, None] > SAME_OBJECT, (drawn + found[overlap.argmax(axis=1)]) / 2, drawn), best
 
 
 def _shares(boxes: Tensor, votes: Tensor) -> Tensor:

@@ -35,7 +35,9 @@ FEWEST_COMPOSITES, MOST_COMPOSITES = 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
 MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
-DRAFT_COMPOSITES, DRAFT_STEPS = 300, 400  # the fewest, unless the head itself has fewer
+# A draft's fewest composites and steps, within these ranges and unless the head itself has fewer. With less, it
+# boxes parts of large objects.
+DRAFT_PER_CLASS, DRAFT_COMPOSITES, DRAFT_STEPS = 30, (300, 600), (400, 600)
 
 
 class Schedule(NamedTuple):
@@ -43,10 +45,11 @@ class Schedule(NamedTuple):
     steps: int
     batch_size: int
 
-    def draft(self, share: float) -> "Schedule":
-        floors = (self.composites, DRAFT_COMPOSITES), (self.steps, DRAFT_STEPS)
-        composites, steps = (max(round(share * full), min(full, fewest)) for full, fewest in floors)
-        return Schedule(composites, steps, self.batch_size)
+    def draft(self, share: float, classes: int) -> "Schedule":
+        def part(full: int, fewest: tuple[int, int]) -> int:
+            return max(round(share * full), min(full, int(np.clip(DRAFT_PER_CLASS * classes, *fewest))))
+
+        return Schedule(part(self.composites, DRAFT_COMPOSITES), part(self.steps, DRAFT_STEPS), self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,8 @@ class HeadTrainer:
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
         schedule, moments = self.schedule(tags), token_moments(features, stage, self.layers)
         if self.draft_share:
-            drafting = stage.then("draft")
-            draft = self._fit(features, tags, found, moments, schedule.draft(self.draft_share), drafting, draft=True)
+            drafting, brief = stage.then("draft"), schedule.draft(self.draft_share, len(tags.classes))
+            draft = self._fit(features, tags, found, moments, brief, drafting, draft=True)
             found = redraw_objects(draft, features, tags, found, drafting)
         return self._fit(features, tags, found, moments, schedule, stage, draft=False)
 
