@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import ndimage
 from sklearn.metrics import average_precision_score
 
 from lcl_torch import UserError
@@ -19,6 +20,7 @@ from lcl_torch.features.fc6 import WarpedRegions
 from lcl_torch.features.grouping import grouped_boxes
 from lcl_torch.features.proposal_file import ListedProposals
 from lcl_torch.features.proposals import SelectiveSearch, thinned
+from lcl_torch.features.segments import LEAST_AREA, segment
 from lcl_torch.features.selective_search import fast_search, selective_search, sorted_boxes
 from lcl_torch.ops.boxes import box_iou
 from lcl_torch.ops.regions import pool_contrast, ranking_precision, super_vectors
@@ -74,6 +76,23 @@ def test_selective_search_takes_any_shape(search, size):
     for record in extract(search, in_memory(noise(*size), Image.new("RGB", size, "white"))):
         assert [0, 0, *size] in record["xyxy"].tolist()
         assert (record["xyxy"] >= 0).all() and (record["xyxy"] <= np.tile(size, 2)).all()
+
+
+@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 40), st.sampled_from([2, 256]))
+def test_segments_are_connected_and_large_enough(seed, height, width, levels):
+    colours = np.random.default_rng(seed).integers(levels, size=(height, width, 3), dtype=np.uint8)
+    segments = segment(colours, 1)
+    assert np.bincount(segments.ravel()).min() >= min(LEAST_AREA, height * width)
+    assert all(ndimage.label(segments == number)[1] == 1 for number in range(segments.max() + 1))
+
+
+def test_segments_follow_edges_and_grow_with_the_scale():
+    colours = np.asarray(noise(30, 20).resize((120, 80))) // 8
+    colours[:, 50:] += 150
+    fine, coarse = segment(colours, 2), segment(colours, 200)
+    assert fine.max() > 5 * coarse.max()
+    for segments in (fine, coarse):
+        assert not set(segments[:, :48].ravel()) & set(segments[:, 52:].ravel())
 
 
 @given(st.integers(0, 10**6))

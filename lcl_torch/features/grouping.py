@@ -1,6 +1,6 @@
 """Selective search (Uijlings et al., 2013) in rounds, each of which merges many pairs of regions at once.
 
-A hierarchy then costs a tenth of a segmentation, so two segmentations carry eight of them.
+Two segmentations carry four hierarchies each. All eight are one graph, so a round serves them all.
 Worker processes import this, so it stays free of torch.
 """
 
@@ -10,11 +10,14 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from lcl_torch.features.segments import neighbours, segment
+
 SPACES = (cv2.COLOR_RGB2HSV, cv2.COLOR_RGB2Lab)
-BLUR, LEAST_AREA = 0.6, 40  # of the first segments, in pixels
 COLOUR_BINS, DIRECTIONS, STRENGTHS = 16, 8, (16, 48, 144)  # of each channel; of gradients; the steps of their size
 HALF_CONTRAST = 30  # the step in Lab across a border whose contrast is one half
-READY_SHARE = 0.5  # of the borders, the weakest, may be crossed in one round
+READY_SHARE = 0.5  # of a hierarchy's borders, the weakest, may be crossed in one round
+LEVELS = (np.arange(256)[:, None, None] * COLOUR_BINS // 256 + np.arange(3) * COLOUR_BINS).astype(np.uint8)
+APART = 8.0  # exceeds the range of likeness, so that one sort orders the borders within each hierarchy
 OUTWARDS = np.array([-1, -1, 1, 1])
 
 
@@ -33,6 +36,7 @@ class Regions(NamedTuple):
     reach: np.ndarray  # [R, 4]: the box times `OUTWARDS`, so that a union is a maximum
     area: np.ndarray  # [R]
     looks: np.ndarray  # [R, bins] float32: weighted histograms, whose intersection is the likeness
+    hierarchy: np.ndarray  # [R] uint8, rising
 
 
 class Borders(NamedTuple):
@@ -40,32 +44,36 @@ class Borders(NamedTuple):
     length: np.ndarray  # [n]
     contrast: np.ndarray  # [n]: summed along the border
 
-    def joined(self, count: int) -> "Borders":
-        """One border for each two of `count` regions that meet, and none within a region."""
-        outer = self.sides[0] != self.sides[1]
-        a, b = self.sides[:, outer].astype(np.int64)
-        pairs, border = np.unique(np.minimum(a, b) * count + np.maximum(a, b), return_inverse=True)
+    def joined(self) -> "Borders":
+        """One border for each two regions that meet, in the order of the first, and none within a region."""
+        outer = np.flatnonzero(self.sides[0] != self.sides[1])
+        a, b = self.sides.take(outer, axis=1)
+        pairs, border = np.unique(np.minimum(a, b) << 32 | np.maximum(a, b), return_inverse=True)
         length, contrast = (np.bincount(border, column[outer]) for column in self[1:])
-        return Borders(np.stack(np.divmod(pairs, count)), length, contrast)
+        return Borders(np.stack([pairs >> 32, pairs & 0xFFFFFFFF]), length, contrast)
 
 
 def grouped_boxes(pixels: np.ndarray, scale: int) -> np.ndarray:
     """[height, width, 3] uint8 RGB to the distinct `xyxy` boxes [N, 4] int64 of all regions, sorted."""
-    gradients, contrast, made = _gradient_bins(pixels), _contrast(pixels), []
+    gradients, (_, contrast) = _gradient_bins(pixels), neighbours(_contrast(pixels))
+    regions, borders, count = list[Regions](), list[Borders](), 0
     for space in SPACES:
         colours = cv2.cvtColor(pixels, space)
-        segments = cv2.ximgproc.segmentation.createGraphSegmentation(BLUR, scale, LEAST_AREA).processImage(colours)
+        segments = segment(colours, scale)
         reach = np.array([(-x.start, -y.start, x.stop, y.stop) for y, x in ndimage.find_objects(segments + 1)])
-        area, borders = np.bincount(segments.ravel()), _borders(segments, contrast).joined(len(reach))
-        levels = colours.astype(np.int32) * COLOUR_BINS // 256 + np.arange(3) * COLOUR_BINS
+        area = np.bincount(segments.ravel())
+        sides, length, steps = Borders(np.stack(neighbours(segments)), np.ones_like(contrast), contrast).joined()
+        levels = cv2.LUT(colours, LEVELS)
         colour = _histograms(segments, levels, 3 * COLOUR_BINS)
         texture = _histograms(segments, gradients[..., None], DIRECTIONS * (len(STRENGTHS) + 1))
-        made.append(reach)
         for cues in HIERARCHIES:
-            looks = np.hstack([weight * own for weight, own in zip(cues, (colour, texture), strict=False) if weight])
-            regions = Regions(reach.copy(), area.copy(), looks)
-            made += _merge_all(regions, borders._replace(contrast=cues.contrast * borders.contrast))
-    return np.unique(np.concatenate(made) * OUTWARDS, axis=0)
+            looks = np.hstack([cues.colour * colour, cues.texture * texture])
+            regions.append(Regions(reach, area, looks, np.full(len(area), len(regions), np.uint8)))
+            borders.append(Borders(sides + count, length, cues.contrast * steps))
+            count += len(area)
+    all_regions = Regions(*map(np.concatenate, zip(*regions, strict=True)))
+    made = _merge_all(all_regions, Borders(*map(np.hstack, zip(*borders, strict=True))), gradients.size)
+    return np.unique(np.concatenate([*(each.reach for each in regions[:: len(HIERARCHIES)]), *made]) * OUTWARDS, axis=0)
 
 
 def _gradient_bins(pixels: np.ndarray) -> np.ndarray:
@@ -90,26 +98,22 @@ def _histograms(segments: np.ndarray, bins: np.ndarray, width: int) -> np.ndarra
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def _borders(segments: np.ndarray, contrast: np.ndarray) -> Borders:
-    """One for each two pixels that lie side by side in different segments."""
-    steps = (segments[1:], segments[:-1], contrast[1:]), (segments[:, 1:], segments[:, :-1], contrast[:, 1:])
-    a, b, own = (np.concatenate([step[column][step[0] != step[1]] for step in steps]) for column in range(3))
-    return Borders(np.stack([a, b]), np.ones(len(own)), own)
-
-
-def _merge_all(regions: Regions, borders: Borders) -> list[np.ndarray]:
+def _merge_all(regions: Regions, borders: Borders, pixels: int) -> list[np.ndarray]:
     """The `reach` of every region that is made; `regions` are used up. Two merge if each is the other's likest."""
-    (reach, area, looks), pixels, made = regions, regions.area.sum(), []
+    (reach, area, looks, hierarchy), made = regions, []
     while borders.sides.size:
         a, b = borders.sides
-        union = np.maximum(reach[a], reach[b])
+        union = np.maximum(reach.take(a, axis=0), reach.take(b, axis=0))
         # The paper's size and fill add up to the box around both.
         around = (union[:, 0] + union[:, 2]) * (union[:, 1] + union[:, 3]) / pixels
-        unlike = around + borders.contrast / borders.length - np.minimum(looks[a], looks[b]).sum(axis=1)
-        ready = np.argsort(unlike, kind="stable")[: int(READY_SHARE * len(a)) + 1]
-        first = np.zeros(2 * len(ready), bool)
-        first[np.unique(borders.sides[:, ready].T, return_index=True)[1]] = True
-        chosen = ready[first.reshape(-1, 2).all(axis=1)]
+        like = np.minimum(looks.take(a, axis=0), looks.take(b, axis=0)) @ np.ones(looks.shape[1], np.float32)
+        own = hierarchy[a]
+        order, sizes = np.argsort(around + borders.contrast / borders.length - like + APART * own), np.bincount(own)
+        ready = order[np.arange(len(a)) <= np.repeat(sizes.cumsum() - (1 - READY_SHARE) * sizes, sizes)]
+        a, b, rank, first = a[ready], b[ready], np.arange(len(ready)), np.full(len(area), len(ready))
+        np.minimum.at(first, a, rank)
+        np.minimum.at(first, b, rank)
+        chosen = ready[(first[a] == rank) & (first[b] == rank)]
 
         a, b = borders.sides[:, chosen]
         area[a] += area[b]
@@ -118,5 +122,5 @@ def _merge_all(regions: Regions, borders: Borders) -> list[np.ndarray]:
         made.append(reach[a])
         successor = np.arange(len(area))
         successor[b] = a
-        borders = borders._replace(sides=successor[borders.sides]).joined(len(area))
+        borders = borders._replace(sides=successor[borders.sides]).joined()
     return made
