@@ -29,7 +29,9 @@ LEAST_SHARE = 0.7  # of that, for any box but the top one
 TYPICAL_SCORE = 0.7  # what that becomes, in every class
 LEAST_VOTE = 0.2  # the IoU of a patch's own box with the box that it goes to
 SAME_OBJECT = 0.55  # the IoU of a box with one of the localizer's
-AGREEMENT = (0.85, 1.15)  # factors on the soundness of a box that the localizer did not find, and did
+# Factors on the soundness of a box that the localizer did not find, and did. The draft also parts what belongs
+# together, such as a plant and its pot, and such pieces must not be pasted as whole objects.
+AGREEMENT = (0.55, 1.2)
 PEAKS, PEAK = (0.3, 0.7), 0.7  # the focal loss keeps probabilities low: a peak within the first becomes the second
 
 
