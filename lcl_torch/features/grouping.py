@@ -1,7 +1,7 @@
 """Selective search (Uijlings et al., 2013) in rounds, each of which merges many pairs of regions at once.
 
 Two segmentations carry four hierarchies each. All eight are one graph, so a round serves them all.
-Worker processes import this, so it stays free of torch.
+Worker processes import this, so it stays free of torch. It uses no matrix product, whose threads would fight theirs.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from lcl_torch.features.segments import neighbours, segment
+from lcl_torch.runtime.memory import keep_freed_memory
 
 SPACES = (cv2.COLOR_RGB2HSV, cv2.COLOR_RGB2Lab)
 COLOUR_BINS, DIRECTIONS, STRENGTHS = 16, 8, (16, 48, 144)  # of each channel; of gradients; the steps of their size
@@ -55,6 +56,7 @@ class Borders(NamedTuple):
 
 def grouped_boxes(pixels: np.ndarray, scale: int) -> np.ndarray:
     """[height, width, 3] uint8 RGB to the distinct `xyxy` boxes [N, 4] int64 of all regions, sorted."""
+    keep_freed_memory()
     gradients, (_, contrast) = _gradient_bins(pixels), neighbours(_contrast(pixels))
     regions, borders, count = list[Regions](), list[Borders](), 0
     for space in SPACES:
@@ -87,7 +89,8 @@ def _gradient_bins(pixels: np.ndarray) -> np.ndarray:
 def _contrast(pixels: np.ndarray) -> np.ndarray:
     """[height, width] in 0..1. Hue counts for more than lightness, which shadows change."""
     smooth = cv2.GaussianBlur(cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab), (0, 0), 1)
-    step = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) @ np.array([1, 2, 2], np.float32)
+    steps = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    step = cv2.transform(steps.astype(np.float32), np.array([[1, 2, 2]], np.float32))
     return step / (step + HALF_CONTRAST)
 
 
@@ -106,7 +109,7 @@ def _merge_all(regions: Regions, borders: Borders, pixels: int) -> list[np.ndarr
         union = np.maximum(reach.take(a, axis=0), reach.take(b, axis=0))
         # The paper's size and fill add up to the box around both.
         around = (union[:, 0] + union[:, 2]) * (union[:, 1] + union[:, 3]) / pixels
-        like = np.minimum(looks.take(a, axis=0), looks.take(b, axis=0)) @ np.ones(looks.shape[1], np.float32)
+        like = np.einsum("nb->n", np.minimum(looks.take(a, axis=0), looks.take(b, axis=0)))
         own = hierarchy[a]
         order, sizes = np.argsort(around + borders.contrast / borders.length - like + APART * own), np.bincount(own)
         ready = order[np.arange(len(a)) <= np.repeat(sizes.cumsum() - (1 - READY_SHARE) * sizes, sizes)]

@@ -12,9 +12,8 @@ NO_EDGE = np.iinfo(np.int64).max
 
 
 def neighbours(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[height, width, ...] to two [n, ...]: the values of each two pixels that lie side by side."""
-    sides = ((image[rows], image[:, rows]) for rows in (np.s_[:-1], np.s_[1:]))
-    a, b = (np.concatenate([part.reshape(-1, *image.shape[2:]) for part in side]) for side in sides)
+    """[height, width] to two [n]: the values of each two pixels that lie side by side."""
+    a, b = (np.concatenate([image[rows].ravel(), image[:, rows].ravel()]) for rows in (np.s_[:-1], np.s_[1:]))
     return a, b
 
 
@@ -28,7 +27,7 @@ def segment(colours: np.ndarray, scale: float) -> np.ndarray:
     shape, smooth = colours.shape[:2], cv2.GaussianBlur(colours.astype(np.float32), (0, 0), BLUR)
     area = np.ones(shape).ravel()
     a, b = neighbours(np.arange(len(area)).reshape(shape))
-    weight = np.sqrt(np.square(np.subtract(*neighbours(smooth))) @ np.ones(3, np.float32))
+    weight = np.sqrt(sum(np.square(np.subtract(*neighbours(channel))) for channel in cv2.split(smooth)))
     # Such floats sort as their bits do. So one minimum finds an edge's weight and, in the lower half, its far side.
     upper = weight.view(np.int32).astype(np.int64) << 32
     crossed, numberings = np.zeros_like(area), []

@@ -10,7 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lcl_torch.errors import UserError
-from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype, keep_freed_memory
+from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype
+from lcl_torch.runtime.memory import keep_freed_memory
 from lcl_torch.runtime.store import allow_many_shards
 
 T = TypeVar("T")

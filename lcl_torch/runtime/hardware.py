@@ -47,14 +47,6 @@ class Hardware:
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
 
 
-def keep_freed_memory() -> None:
-    """glibc hands freed memory back to the system, and faults it in again for the next image: a tenth of the time.
-
-    Freeing one large block raises its thresholds for that (see M_MMAP_THRESHOLD in mallopt(3)).
-    """
-    np.empty(31 * 2**20, np.uint8)
-
-
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
