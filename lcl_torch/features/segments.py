@@ -25,7 +25,7 @@ def segment(colours: np.ndarray, scale: float) -> np.ndarray:
     mean, which here would merge everything: a single pixel crosses a heavy edge in the first round.
     """
     shape, smooth = colours.shape[:2], cv2.GaussianBlur(colours.astype(np.float32), (0, 0), BLUR)
-    area = np.ones(shape).ravel()
+    area: np.ndarray = np.ones(shape).ravel()
     a, b = neighbours(np.arange(len(area)).reshape(shape))
     weight = np.sqrt(sum(np.square(np.subtract(*neighbours(channel))) for channel in cv2.split(smooth)))
     # Such floats sort as their bits do. So one minimum finds an edge's weight and, in the lower half, its far side.
