@@ -97,8 +97,9 @@ class Backbone:
     @cached_property
     def widths(self) -> dict[str, int]:
         """The length of each layer's vectors."""
-        record = self.compute([np.zeros((4 * self.stride, 4 * self.stride, 3), np.uint8)])[0]
-        return {layer: record[layer].shape[-1] for layer in LAYERS}
+        side = 4 * self.stride
+        arrays = self.encode(torch.zeros((1, side, side, 3), dtype=torch.uint8, device=self.hardware.device))
+        return {layer: arrays[layer].shape[-1] for layer in LAYERS}
 
     @property
     def stride(self) -> int:
