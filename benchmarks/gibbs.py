@@ -18,9 +18,9 @@ from lcl_torch import config
 from lcl_torch.data.dataset import open_dataset
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.learners.gibbs import GibbsSampler
-from lcl_torch.localizers.parts import FixedParts, PartsLocalizer
-from lcl_torch.ops.gibbs import Mixture, Tokens, count, log_joint
+from lcl_torch.papers.shared_parts import FixedParts, PartsLocalizer
+from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens, count, log_joint
+from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 

@@ -18,17 +18,17 @@ import torch
 from scipy.stats import mannwhitneyu
 
 from lcl_torch.config import compose_config, train_job
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.readers import DataSource
 from lcl_torch.data.readers.voc6x2 import Voc6x2Source
-from lcl_torch.data.tags import ABSENT, Tags
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import TrainJob
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import ABSENT, Tags
 
 CALIBRATION_EDGES = [0.05, 0.2, 0.5, 0.8]
 

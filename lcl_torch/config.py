@@ -243,6 +243,6 @@ def execute(command: str, config: DictConfig) -> Path:
         "predict": predict_job,
     }
     job = makers[command](config)
-    from lcl_torch import pipeline
+    from lcl_torch import inference, pipeline
 
-    return getattr(pipeline, command)(job)
+    return getattr(pipeline if command == "train" else inference, command)(job)

@@ -10,7 +10,6 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.detectors.base import Detector
 from lcl_torch.detectors.kinds import detector_class
 from lcl_torch.errors import UserError
@@ -18,6 +17,7 @@ from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.runtime.files import replacing, write_text
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.seeds import key_of
+from lcl_torch.structures.boxes import Boxes
 from lcl_torch.tiles.setting import Tile, checked_side
 
 FORMAT_VERSION = 3  # 2 added `tile` and the head's `rival_power`; 3 the linear detector's `search`

@@ -1,4 +1,4 @@
-"""Train, evaluate and predict, each from its input to its results."""
+"""Training, from tagged images to boxes and a detector."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,29 +8,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.dataset import Dataset, Listing, open_dataset
-from lcl_torch.data.images import find_images
+from lcl_torch.data.dataset import Dataset, open_dataset
 from lcl_torch.data.sample import learning_sample
-from lcl_torch.data.tags import PRESENT, UNKNOWN, Tags
-from lcl_torch.detectors.blocks import detect_in_blocks, detect_whole
+from lcl_torch.detectors.blocks import detect_in_blocks
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.errors import UserError
-from lcl_torch.evaluation.detections import open_detections
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
-from lcl_torch.jobs import EvaluateJob, PredictJob, TrainJob
-from lcl_torch.model import Model, load_model
-from lcl_torch.outputs.folder import evaluation_folder
+from lcl_torch.jobs import TrainJob
+from lcl_torch.model import Model
 from lcl_torch.outputs.results import Findings
 from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags
 from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
 from lcl_torch.tiles.whole import in_whole_images
 
 LOCALIZER_THRESHOLD = 0.3  # a localizer scores an image's lesser finds relative to its best
-FOREIGN_THRESHOLD = 0.5  # for another tool's detections
 
 
 def train(job: TrainJob) -> Path:
@@ -128,58 +124,6 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
     return run.finish(findings, features, model)
 
 
-def evaluate(job: EvaluateJob) -> Path:
-    with Run.start("evaluate", job) as run:
-        engine, measure = run.engine, run.meter.measure
-        if job.run is None:
-            return _evaluate_file(job, run)
-        with measure("data"):
-            listing = engine.decide(lambda: job.data.read("val"))
-            run.aim(job.out or evaluation_folder(job.run, listing.split), listing)
-            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
-            data = _opened_for(model, listing, run)
-        stage = run.begin(data).then("detector", data.images.digests, model.fingerprint())
-        with measure("features"):
-            features = FeatureBank(data.images, model.backbone, engine, job.cache)
-            views = tiled(features, cut_tiles(data.images, model.tile)) if model.tile else features
-            views.prepare(detector.needs(model.backbone))
-        with measure("detector"):
-            boxes = detect_whole(detector, features, stage, model.tile)
-        drawn = boxes[model.confident(boxes, job.min_score)]
-        return run.finish(_scored(boxes, drawn, run.thresholds(model.thresholds), data, job), features)
-
-
-def _evaluate_file(job: EvaluateJob, run: Run) -> Path:
-    assert job.detections and job.out
-    with run.meter.measure("data"):
-        listing = run.engine.decide(lambda: job.data.read("val"))
-        run.aim(job.out, listing)
-        data, boxes = open_detections(job.detections, listing, run.engine)
-    run.begin(data)
-    (least,) = run.thresholds([FOREIGN_THRESHOLD])
-    return run.finish(_scored(boxes, boxes[boxes.score >= least], [least] * len(data.tags.classes), data, job))
-
-
-def predict(job: PredictJob) -> Path:
-    assert job.out
-    with Run.start("predict", job) as run:
-        engine, measure = run.engine, run.meter.measure
-        with measure("data"):
-            root, names = engine.decide(lambda: find_images(job.images))
-            scanned = Path(job.images).expanduser().is_dir()
-            listing = Listing("images", root, names, Tags.from_names([[]] * len(names)), scanned=scanned)
-            run.aim(job.out, listing)
-            model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
-            data = _opened_for(model, listing, run)
-        stage = run.begin(data).then("detector", model.fingerprint())
-        with measure("detector"):
-            # Each image is looked at once, so the cache is read but not added to.
-            features = FeatureBank(data.images, model.backbone, engine, job.cache)
-            keep = partial(model.confident, min_score=job.min_score)
-            drawn = detect_in_blocks(detector, features, np.arange(len(data.images)), stage, keep, model.tile)
-        return run.finish(Findings(drawn, drawn, run.thresholds(model.thresholds)), features)
-
-
 def _needs(job: TrainJob, backbone: Backbone) -> list[Extractor]:
     needs = [need for step in (job.audit, job.localizer, job.detector) if step for need in step.needs(backbone)]
     return [*needs, backbone] if job.tile else needs
@@ -195,20 +139,7 @@ def _check_tiling(data: Dataset, side: int) -> None:
         )
 
 
-def _opened_for(model: Model, listing: Listing, run: Run) -> Dataset:
-    data = open_dataset(listing, run.engine, run.job.cache).with_classes(model.classes)
-    if model.tile:
-        count_tiles(data.images, model.tile)  # refuses too many, before the folder is made
-    return data
-
-
 def _for_tags(tags: Tags, model: Model, min_score: float | None, boxes: Boxes) -> torch.Tensor:
     """[boxes] bool: the confident boxes of each tag, and at least its best one."""
     tagged = torch.from_numpy(np.asarray(tags.state_of(boxes.image.numpy(), boxes.label.numpy()) == PRESENT))
     return tagged & (model.confident(boxes, min_score) | boxes.is_best())
-
-
-def _scored(boxes: Boxes, drawn: Boxes, thresholds: list[float], data: Dataset, job: EvaluateJob) -> Findings:
-    scorer = Scorer(data.tags, data.truth, job.protocol or data.protocol, job.iou)
-    metrics = {"detector": scorer.detection(boxes, drawn, thresholds)}
-    return Findings(boxes, drawn, thresholds, metrics, scorer, foreign=job.run is None)

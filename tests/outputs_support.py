@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lcl_torch import cli
-from lcl_torch.data.boxes import Boxes, TrueBoxes
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 
 def run_command(name, *arguments):
@@ -54,4 +54,4 @@ def found(*rows):
 def true(*rows):
     """From rows of image, class, left, top, right, bottom, and optionally difficult."""
     *columns, difficult = _columns([(*row, 0)[:7] for row in rows])
-    return TrueBoxes(*columns, difficult.bool())
+    return GroundTruth(*columns, difficult.bool())

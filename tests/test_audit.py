@@ -9,11 +9,11 @@ import pytest
 from omegaconf import OmegaConf
 
 from lcl_torch.config import CONF, build
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.errors import UserError
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.tags import UNKNOWN, Tags
 
 AUDIT = build(OmegaConf.to_container(OmegaConf.load(CONF / "audit" / "default.yaml")), "audit")
 WIDTH = 96

@@ -9,8 +9,8 @@ from sklearn.linear_model import Ridge
 
 from lcl_torch.audit.mixture import HISTOGRAM_BINS, HISTOGRAM_RANGE, Absent, wrong_probability
 from lcl_torch.audit.twins import SKETCH_BITS, deal_folds, join_twins
-from lcl_torch.data.tags import Tags
 from lcl_torch.learners.ridge import FoldBatch, HeldOutRidge
+from lcl_torch.structures.tags import Tags
 
 ABSENT_SCORES = Absent(np.zeros(10), np.full(10, 0.06))
 

@@ -9,8 +9,8 @@ import pytest
 
 import lcl_torch
 from lcl_torch.audit import TagAudit
-from lcl_torch.data.tags import UNKNOWN
 from lcl_torch.detectors.head.training import HeadTrainer
+from lcl_torch.structures.tags import UNKNOWN
 from tests.conftest import TINY
 
 

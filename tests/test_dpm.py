@@ -8,23 +8,23 @@ from PIL import Image, ImageOps
 
 import lcl_torch
 from lcl_torch.config import build, compose_config
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import UNKNOWN, Tags
-from lcl_torch.detectors.dpm.detector import PartModelDetector
-from lcl_torch.detectors.dpm.examples import Examples, features
-from lcl_torch.detectors.dpm.model import mirror_roots
-from lcl_torch.detectors.dpm.objects import findable
-from lcl_torch.detectors.dpm.scanning import Scanner
-from lcl_torch.detectors.dpm.starts import blank_model, facing_one_way, with_parts
 from lcl_torch.errors import UserError
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.features.pyramid import Pyramid, View
 from lcl_torch.localizers.base import Localization
 from lcl_torch.ops.boxes import box_iou
+from lcl_torch.papers.lcl.dpm.detector import PartModelDetector
+from lcl_torch.papers.lcl.dpm.examples import Examples, features
+from lcl_torch.papers.lcl.dpm.model import mirror_roots
+from lcl_torch.papers.lcl.dpm.objects import findable
+from lcl_torch.papers.lcl.dpm.pyramid import Pyramid, View
+from lcl_torch.papers.lcl.dpm.scanning import Scanner
+from lcl_torch.papers.lcl.dpm.starts import blank_model, facing_one_way, with_parts
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.conftest import TINY_BACKBONE
 
 CPU = Hardware(torch.device("cpu"))

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.optimize import minimize
 
-from lcl_torch.features.pyramid import GAP, Pyramid, View
 from lcl_torch.learners.svm import ROUNDING, SupportVectorMachines, Table
-from lcl_torch.ops.distance_transform import best_moves, distance_transform
-from lcl_torch.ops.hog import MIRRORED, hog
+from lcl_torch.papers.lcl.dpm.distance_transform import best_moves, distance_transform
+from lcl_torch.papers.lcl.dpm.hog import MIRRORED, hog
+from lcl_torch.papers.lcl.dpm.pyramid import GAP, Pyramid, View
 from lcl_torch.runtime.hardware import Hardware
 
 seeds, sides = st.integers(0, 2**31), st.integers(1, 9)

@@ -15,12 +15,12 @@ import lcl_torch
 from lcl_torch import UserError
 from lcl_torch.data.dataset import open_dataset
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import class_key
 from lcl_torch.outputs.coco import write_coco
 from lcl_torch.outputs.drawing import class_colour
 from lcl_torch.outputs.exports.annotated import Box, plain_stems
 from lcl_torch.outputs.exports.formats import WRITERS
 from lcl_torch.outputs.spreadsheet import as_text, from_text
+from lcl_torch.structures.tags import class_key
 from tests.outputs_support import files_in, rows_of
 
 CLASSES = ["=SUM(A1)", "../../möwe <b>", "sea lion: young", "never found"]

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch._subclasses import FakeTensorMode
 
-from lcl_torch.learners.gibbs import GibbsSampler
-from lcl_torch.ops import gibbs
-from lcl_torch.ops.gibbs import Mixture, Tokens, conditional, count, log_joint, sweep
-from lcl_torch.ops.positions import PositionPrior
+from lcl_torch.papers.shared_parts import gibbs
+from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens, conditional, count, log_joint, sweep
+from lcl_torch.papers.shared_parts.positions import PositionPrior
+from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 

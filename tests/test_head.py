@@ -5,8 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lcl_torch import config
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.detectors.head.composites import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector, Sighting
 from lcl_torch.detectors.head.examples import MOST_TRUST, Examples
@@ -20,6 +18,8 @@ from lcl_torch.localizers.base import Localization
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.store import ArrayStore
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
 
 CPU = Hardware(torch.device("cpu"))
 SIDES = st.tuples(st.integers(2, 9), st.integers(2, 9))

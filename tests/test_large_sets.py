@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import lcl_torch
-from lcl_torch.data import boxes, survey, survey_memory
+from lcl_torch.data import survey, survey_memory
 from lcl_torch.data.sample import learning_sample
-from lcl_torch.data.tags import Tags
 from lcl_torch.detectors import blocks
 from lcl_torch.detectors.head.detector import HeadDetector
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.runtime.seeds import key_of
+from lcl_torch.structures import boxes
+from lcl_torch.structures.tags import Tags
 from tests.conftest import TINY
 from tests.test_pipeline import boxes_of, interrupt, metrics_of, tags_by_name
 

@@ -4,11 +4,11 @@ from PIL import Image, ImageDraw
 
 from lcl_torch.data.demo import draw_clutter
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.localizers.patches.edges import place_edges
 from lcl_torch.localizers.patches.novelty import Novelty
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.conftest import DINO
 
 TAGS = Tags.from_names([["spot"]] * 4 + [[]] * 4)

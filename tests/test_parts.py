@@ -12,24 +12,24 @@ from scipy.spatial.distance import pdist, squareform
 import lcl_torch
 from lcl_torch import config
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import Tags
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.features.mser import MserSift
-from lcl_torch.localizers.parts import localizer as steps
-from lcl_torch.localizers.parts.fixed import join_ellipses, leading_parts, paint_windows
-from lcl_torch.localizers.parts.pictures import scale_to_plane
-from lcl_torch.localizers.parts.words import Corpus
-from lcl_torch.ops.positions import monomials
+from lcl_torch.papers.shared_parts import localizer as steps
+from lcl_torch.papers.shared_parts.fixed import join_ellipses, leading_parts, paint_windows
+from lcl_torch.papers.shared_parts.mser import MserSift
+from lcl_torch.papers.shared_parts.pictures import scale_to_plane
+from lcl_torch.papers.shared_parts.positions import monomials
+from lcl_torch.papers.shared_parts.words import Corpus
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import ArrayStore
+from lcl_torch.structures.tags import Tags
 
 QUICK = ["localizer.model.sweeps=3", "localizer.words.count=20"]
-TOKEN_WORDS = ["localizer.words._target_=lcl_torch.localizers.parts.TokenWords", "~localizer.words.side"]
+TOKEN_WORDS = ["localizer.words._target_=lcl_torch.papers.shared_parts.TokenWords", "~localizer.words.side"]
 VARIANTS = {
     "strong": ["localizer=parts", "localizer.model.chains=2", "localizer.model.inference_sweeps=2"],
     "paper": ["localizer=parts_paper", "localizer.model.chains=2"],

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_curve, precision_score, recall_score
 
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.evaluation.recognition import recognition_metric
+from lcl_torch.structures.tags import UNKNOWN, Tags
 
 
 def recognise(rows, tags, thresholds=0.5):

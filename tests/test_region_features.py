@@ -13,18 +13,18 @@ from scipy import ndimage
 from sklearn.metrics import average_precision_score
 
 from lcl_torch import UserError
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.data.images import Images
 from lcl_torch.evaluation.mabo import mabo_metrics
-from lcl_torch.features.fc6 import WarpedRegions
-from lcl_torch.features.grouping import grouped_boxes
-from lcl_torch.features.proposal_file import ListedProposals
-from lcl_torch.features.proposals import SelectiveSearch, thinned
-from lcl_torch.features.segments import LEAST_AREA, segment
-from lcl_torch.features.selective_search import fast_search, selective_search, sorted_boxes
 from lcl_torch.ops.boxes import box_iou
-from lcl_torch.ops.regions import pool_contrast, ranking_precision, super_vectors
+from lcl_torch.papers.lcl.features.fc6 import WarpedRegions
+from lcl_torch.papers.lcl.features.grouping import grouped_boxes
+from lcl_torch.papers.lcl.features.pooling import pool_contrast, ranking_precision, super_vectors
+from lcl_torch.papers.lcl.features.proposal_file import ListedProposals
+from lcl_torch.papers.lcl.features.proposals import SelectiveSearch, thinned
+from lcl_torch.papers.lcl.features.segments import LEAST_AREA, segment
+from lcl_torch.papers.lcl.features.selective_search import fast_search, selective_search, sorted_boxes
 from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 EACH_SEARCH = pytest.mark.parametrize("search", [SelectiveSearch(96, 50, 20, name) for name in ("rounds", "opencv")])
 
@@ -164,7 +164,7 @@ def test_ranking_precision_is_scikit_learns_even_with_ties():
 
 def test_mabo_averages_over_objects_and_then_classes():
     whole, half = [0.0, 0, 10, 10], [0.0, 0, 10, 5]
-    truth = TrueBoxes(
+    truth = GroundTruth(
         torch.tensor([1, 0, 1]), torch.tensor([0, 0, 1]), torch.tensor([whole] * 3), torch.zeros(3).bool()
     )
     boxes = Boxes(torch.tensor([0, 0, 1]), torch.tensor([0, 0, 1]), torch.tensor([half, whole, half]), torch.ones(3))

@@ -13,18 +13,18 @@ from lcl_torch import UserError
 from lcl_torch.config import compose_config, train_job
 from lcl_torch.data.dataset import open_dataset
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import UNKNOWN, Tags
-from lcl_torch.detectors.linear.detector import LinearDetector
-from lcl_torch.detectors.linear.learner import HardNegativeSVM, RegionBatch
-from lcl_torch.detectors.linear.targets import object_tables, sides
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.evaluation.scores import ap_metric
 from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.features.region_training import training_bank
-from lcl_torch.localizers.regions.samples import ClassRegions, Schedule
+from lcl_torch.papers.lcl.features.region_training import training_bank
+from lcl_torch.papers.lcl.linear.detector import LinearDetector
+from lcl_torch.papers.lcl.linear.learner import HardNegativeSVM, RegionBatch
+from lcl_torch.papers.lcl.linear.targets import object_tables, sides
+from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Schedule
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.conftest import DINO, TINY_BACKBONE, command, overrides, public_data
 from tests.test_ranks import ENVIRONMENT, assert_same_boxes
 
@@ -249,7 +249,7 @@ def test_a_gpu_finds_what_the_cpu_does(demo_data, tmp_path, changes):
         [],
     )
     with pytest.MonkeyPatch.context() as patch:  # the detector reads the listed proposals too: no need for OpenCV
-        patch.setattr("lcl_torch.features.regions.SelectiveSearch", lambda *_: settings.localizer._listed)
+        patch.setattr("lcl_torch.papers.lcl.features.regions.SelectiveSearch", lambda *_: settings.localizer._listed)
         for device in ("cpu", "gpu"):
             engine = Engine.start(device, precision="32-true")
             backbone = Backbone(BackboneSettings("test_vit", 128, "random"), engine.hardware)

@@ -8,12 +8,12 @@ from PIL import Image
 
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import Tags
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.localizers.base import Category
 from lcl_torch.outputs.report import page
 from lcl_torch.outputs.report.galleries import Galleries
 from lcl_torch.outputs.results import Results
+from lcl_torch.structures.tags import Tags
 from tests.outputs_support import found, true
 
 MARKUP = """"><script>document.title='run'</script><img src=x> {{ 1 + 1 }} &amp;"""

@@ -4,11 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.evaluation.scores import AP_PROTOCOLS, ap_metric, coco_metrics, misses_metric
 from lcl_torch.ops.boxes import box_iou
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.outputs_support import found, true
 
 SQUARE = (0, 0, 100, 100)

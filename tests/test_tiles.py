@@ -11,16 +11,16 @@ from PIL import Image
 
 import lcl_torch
 from lcl_torch.data import images as image_files
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.demo import write_split
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.detectors import blocks
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.localizers.base import Category, Localization
 from lcl_torch.ops.boxes import box_area
 from lcl_torch.ops.tokens import quantize
 from lcl_torch.runtime.store import ArrayStore
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.tiles.choice import choose_tiles
 from lcl_torch.tiles.grid import LEAST_OVERLAP, cut_tiles
 from lcl_torch.tiles.seams import join_tiles

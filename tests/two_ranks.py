@@ -86,7 +86,7 @@ def main(data, out):
     }
     if not engine.leads:
         os._exit(0)  # at any other status Lightning would end the first rank too, in a race with the lines below
-    refusals["lost"] = refusal_of(lambda: engine.add_up({"x": torch.ones(1)}))
+    refusals["lost"] = refusal_of(lambda: engine.all_reduce({"x": torch.ones(1)}))
     (out / "refusals.json").write_text(json.dumps(refusals))
 
 

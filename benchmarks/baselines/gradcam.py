@@ -11,13 +11,13 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torchvision.transforms.functional import normalize, to_tensor
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset
-from lcl_torch.data.tags import PRESENT
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.localizers.objects import find_objects
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import PRESENT
 
 MODEL, LONG_SIDE = "resnet50.a1_in1k", 448
 CUTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)  # of a map, relative to its peak

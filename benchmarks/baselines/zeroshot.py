@@ -5,10 +5,10 @@ import torch
 from torchvision.ops import batched_nms
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.boxes import Boxes
 
 MODEL = "google/owlvit-base-patch32"
 WORDS = {"diningtable": "dining table", "pottedplant": "potted plant", "tvmonitor": "tv monitor"}  # VOC's spellings

@@ -13,11 +13,9 @@ from PIL import Image
 import lcl_torch
 from benchmarks.calls.tables import CLASSES, Calls
 from benchmarks.speed.inputs import VOC_SIZE, generated_scene
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.data.dataset import Dataset, open_dataset
 from lcl_torch.data.images import Images
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import Tags
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.exports.formats import WRITERS
@@ -26,6 +24,8 @@ from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.tables import write_boxes, write_images_table
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.seeds import torch_rng
+from lcl_torch.structures.boxes import Boxes, GroundTruth
+from lcl_torch.structures.tags import Tags
 
 OBJECTS = 3  # in each image
 
@@ -43,7 +43,7 @@ def made_up_results(root: Path, names: list[str]) -> Results:
     image = torch.arange(count).repeat_interleave(OBJECTS)
     corner, sides = 150 * torch.rand(2, len(image), 2, generator=rng)
     xyxy, classes = torch.cat([corner, corner + sides + 50], dim=1), [f"class {at:02}" for at in range(CLASSES)]
-    truth = TrueBoxes(image, image % CLASSES, xyxy, image < 0)
+    truth = GroundTruth(image, image % CLASSES, xyxy, image < 0)
     boxes = Boxes(image, truth.label, xyxy + 20, torch.rand(len(image), generator=rng))
     tags = Tags.from_pairs(classes, count, image.numpy(), truth.label.numpy())
     images = Images(names, [str(root / name) for name in names], np.tile(VOC_SIZE, (count, 1)), names)

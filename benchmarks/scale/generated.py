@@ -12,10 +12,8 @@ import numpy as np
 import torch
 
 from lcl_torch.config import compose_config, train_job
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.dataset import Dataset, Listing
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import Tags
 from lcl_torch.features.backbone import LAYERS, Backbone, BackboneSettings
 from lcl_torch.ops.tokens import quantize
 from lcl_torch.pipeline import train_on
@@ -25,6 +23,8 @@ from lcl_torch.runtime.records import Compute, Records
 from lcl_torch.runtime.seeds import key_of
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.boxes import GroundTruth
+from lcl_torch.structures.tags import Tags
 
 CLASSES, GRID, WIDTH, STRIDE, NOISE = 200, 4, 32, 16, 0.5
 SECOND_OBJECT_SHARE = 0.2
@@ -74,7 +74,7 @@ def generate(count: int) -> tuple[np.ndarray, Dataset]:
     image, quarter = (labels >= 0).nonzero()
     label, corner = labels[image, quarter], np.stack([quarter % 2, quarter // 2], axis=1)
     xyxy = np.float32(GRID * STRIDE / 2) * np.hstack([corner, corner + 1]).astype(np.float32)
-    truth = TrueBoxes(*map(torch.tensor, (image, label, xyxy, np.zeros(len(image), bool))))
+    truth = GroundTruth(*map(torch.tensor, (image, label, xyxy, np.zeros(len(image), bool))))
     names = [f"Data/DET/train/generated/{number:012}.JPEG" for number in range(count)]
     sizes, digests = np.full((count, 2), GRID * STRIDE), list(map(key_of, names))
     tags = Tags.from_pairs([f"class {number:03}" for number in range(CLASSES)], count, image, label)

@@ -18,7 +18,14 @@ KILLS = 20
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
 BRIEF_TRAINING = ["localizer.sweeps=6", "detector.steps=20", "detector.composites=10"]
 # Commands are forked from a process that has imported these, so that kills fall in the work and not in the imports.
-LIBRARIES = ["lcl_torch.cli", "lcl_torch.pipeline", "lcl_torch.runtime.trainer", "timm", "torch._dynamo"]
+LIBRARIES = [
+    "lcl_torch.cli",
+    "lcl_torch.pipeline",
+    "lcl_torch.inference",
+    "lcl_torch.runtime.trainer",
+    "timm",
+    "torch._dynamo",
+]
 
 
 def _command(name: str, arguments: list[str], log: Path) -> None:

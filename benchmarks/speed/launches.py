@@ -25,14 +25,14 @@ from benchmarks.speed.inputs import Bench
 from lcl_torch.features.backbone import LAYERS
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.learners.base import Learner
-from lcl_torch.learners.gibbs import GibbsSampler
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
 from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.learners.plsa import OfflinePLSA
 from lcl_torch.learners.squared_hinge import Examples, OfflineSVM
 from lcl_torch.model import load_model
-from lcl_torch.ops.gibbs import Mixture, Tokens
-from lcl_torch.ops.positions import PositionPrior
+from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens
+from lcl_torch.papers.shared_parts.positions import PositionPrior
+from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.stage import Stage
 
 BATCH = 8  # images that a CPU detects in at once. A GPU's larger batch takes as many operations

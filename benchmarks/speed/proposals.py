@@ -11,9 +11,9 @@ from joblib import Parallel, delayed
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.timing import NotRun, Race, Unmatched
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.features.proposals import SelectiveSearch
-from lcl_torch.features.selective_search import fast_search, sorted_boxes
 from lcl_torch.ops.boxes import box_iou
+from lcl_torch.papers.lcl.features.proposals import SelectiveSearch
+from lcl_torch.papers.lcl.features.selective_search import fast_search, sorted_boxes
 
 OPENCV_SCALE = 150  # its default
 LARGER_SIZES = (400, 500)

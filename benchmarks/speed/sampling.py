@@ -11,8 +11,8 @@ from torch import Tensor
 from benchmarks.gibbs import sequential_start, sequential_sweep
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.timing import Race, Unmatched
-from lcl_torch.learners.gibbs import GibbsSampler
-from lcl_torch.ops.gibbs import Mixture, Tokens, count, log_joint
+from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens, count, log_joint
+from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.seeds import numpy_rng
 
 CLASSES, WORDS, SWEEPS = 12, 300, 40

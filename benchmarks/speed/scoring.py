@@ -9,22 +9,22 @@ from pycocotools.cocoeval import COCOeval
 
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.timing import Race, Unmatched
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.evaluation.coco import MOST_BOXES, _as_coco
 from lcl_torch.evaluation.scores import ap_metric
 from lcl_torch.runtime.seeds import torch_rng
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 CLASSES, OBJECTS, DETECTIONS = 20, 3, 100  # the last two in each image
 LEEWAY = 1  # point of AP: COCO samples the curve, and matches a little differently
 
 
-def scenes(images: int) -> tuple[Boxes, TrueBoxes]:
+def scenes(images: int) -> tuple[Boxes, GroundTruth]:
     """Each detection is an object's box, blurred the more the lower it scores. Most have another class."""
     rng, objects, count = torch_rng(0), images * OBJECTS, images * DETECTIONS
     corner, sides = 300 * torch.rand(objects, 2, generator=rng), 30 + 170 * torch.rand(objects, 2, generator=rng)
     label = torch.randint(CLASSES, (objects,), generator=rng)
     xyxy = torch.cat([corner, corner + sides], dim=1)
-    truth = TrueBoxes(torch.arange(objects) // OBJECTS, label, xyxy, torch.zeros(objects, dtype=torch.bool))
+    truth = GroundTruth(torch.arange(objects) // OBJECTS, label, xyxy, torch.zeros(objects, dtype=torch.bool))
     source = truth[torch.randint(objects, (count,), generator=rng).sort().values]
     right, score = torch.rand(count, generator=rng) < 0.1, torch.rand(count, generator=rng)
     shift = 40 * (1 - score[:, None]) * torch.randn(count, 2, generator=rng)

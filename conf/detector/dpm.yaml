@@ -1,5 +1,5 @@
 # A deformable part model on HOG for each class. It reads pixels, and needs no backbone to predict.
-_target_: lcl_torch.detectors.dpm.training.PartModelTrainer
+_target_: lcl_torch.papers.lcl.dpm.training.PartModelTrainer
 components: 3  # shapes for each class; each also stands for its mirror image
 parts: 8  # of each component; 0 gives rigid templates
 root_area: 60  # the most cells in a root; the smallest object found covers about this many 8 × 8 pixels at `size`

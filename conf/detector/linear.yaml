@@ -1,7 +1,7 @@
 # The LCL paper's linear detectors on region proposals.
-_target_: lcl_torch.detectors.linear.training.LinearTrainer
+_target_: lcl_torch.papers.lcl.linear.training.LinearTrainer
 regions:  # as in localizer/regions.yaml, and the same as that localizer's where it is the one in use
-  _target_: lcl_torch.features.regions.RegionSettings
+  _target_: lcl_torch.papers.lcl.features.regions.RegionSettings
   features: ${oc.select:localizer.regions.features,tokens}
   search: ${oc.select:localizer.regions.search,rounds}
   search_size: ${oc.select:localizer.regions.search_size,320}

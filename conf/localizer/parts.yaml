@@ -1,10 +1,10 @@
 # Shared parts, the strong variant: words from the backbone's tokens, and parts that move with the object.
-_target_: lcl_torch.localizers.parts.PartsLocalizer
+_target_: lcl_torch.papers.shared_parts.PartsLocalizer
 words:
-  _target_: lcl_torch.localizers.parts.TokenWords
+  _target_: lcl_torch.papers.shared_parts.TokenWords
   count: 400  # in the k-means codebook
 model:
-  _target_: lcl_torch.localizers.parts.MovingParts
+  _target_: lcl_torch.papers.shared_parts.MovingParts
   background_parts: 32  # shared by all classes
   parts_per_class: 1
   alpha: 1.0  # Dirichlet prior of an image's mixing weights, over all its parts

@@ -1,11 +1,11 @@
 # Shared parts as in the paper: MSER and SIFT words, and parts that have one place in all images.
-_target_: lcl_torch.localizers.parts.PartsLocalizer
+_target_: lcl_torch.papers.shared_parts.PartsLocalizer
 words:
-  _target_: lcl_torch.localizers.parts.MserWords
+  _target_: lcl_torch.papers.shared_parts.MserWords
   count: 300  # in the k-means codebook
   side: 128  # images are squeezed to a square of this many pixels
 model:
-  _target_: lcl_torch.localizers.parts.FixedParts
+  _target_: lcl_torch.papers.shared_parts.FixedParts
   parts_per_class: 6  # all classes share them all; a class's boxes come from this many leading ones
   alpha: 5.0  # Dirichlet prior of a class's mixing weights, over all parts
   beta: 0.1  # Dirichlet prior of a part's words, for each word

@@ -1,8 +1,8 @@
 # The LCL paper: proposals, region features, latent categories, category selection.
-_target_: lcl_torch.localizers.regions.RegionLocalizer
+_target_: lcl_torch.papers.lcl.localizer.RegionLocalizer
 proposals: null  # a COCO file of your own boxes, in place of selective search
 regions:
-  _target_: lcl_torch.features.regions.RegionSettings
+  _target_: lcl_torch.papers.lcl.features.regions.RegionSettings
   features: tokens  # pooled from the backbone's tokens; or vgg16, alexnet: fc6 of each warped region
   search: rounds  # our selective search, which merges many regions at once; or opencv, its fast mode
   search_size: 320  # the long side at which it runs

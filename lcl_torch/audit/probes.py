@@ -9,11 +9,11 @@ from torch import Tensor
 
 from lcl_torch.audit.descriptors import BATCH, Descriptors
 from lcl_torch.audit.mixture import HISTOGRAM_BINS, HISTOGRAM_RANGE
-from lcl_torch.data.tags import ABSENT, PRESENT, Tags
 from lcl_torch.learners.base import Sums, Totals
 from lcl_torch.learners.ridge import FoldBatch, HeldOutRidge
 from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import ABSENT, PRESENT, Tags
 
 FEWEST_EXAMPLES = 4  # a probe that saw fewer images of its class gives no score
 TOP_CLASSES = 10  # of an image's scores below their thresholds, only its best few are kept

@@ -8,12 +8,12 @@ import numpy as np
 from lcl_torch.audit.descriptors import Descriptors
 from lcl_torch.audit.mixture import Absent, quantile, wrong_probability
 from lcl_torch.audit.twins import deal_folds, join_twins
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.evaluation.recognition import recognition_metric
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.tags import UNKNOWN, Tags
 
 MOST_FOLDS = 50  # each holds a covariance matrix and a probe for every class
 

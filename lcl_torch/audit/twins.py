@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from lcl_torch.data.tags import Tags
+from lcl_torch.structures.tags import Tags
 
 SKETCH_BITS = 512
 KEY_BYTES, KEY_STEP = 4, 2  # each search sorts the sketches by these bytes, then moves along by those

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import Tags
+from lcl_torch.structures.tags import Tags
 
 
 def merge_copies(images: Images, tags: Tags) -> tuple[np.ndarray, Tags]:

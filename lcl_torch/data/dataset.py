@@ -7,17 +7,17 @@ from typing import Protocol
 
 import numpy as np
 
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.copies import merge_copies
 from lcl_torch.data.images import Images
 from lcl_torch.data.summary import describe, tag_notes
 from lcl_torch.data.survey import MISSING, Skipped, survey
-from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags, class_key
 from lcl_torch.data.truth import fit_to_images, once_per_image, size_notes
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.progress import say
+from lcl_torch.structures.boxes import GroundTruth
+from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, class_key
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Listing:
     root: Path
     names: list[str]  # image files, relative to the root
     tags: Tags
-    truth: TrueBoxes | None = None
+    truth: GroundTruth | None = None
     protocol: str = "voc"  # how AP is computed on `truth`: voc07, voc, coco or ilsvrc
     split: str | None = None
     skipped: Skipped = field(default_factory=dict)
@@ -52,7 +52,7 @@ class DataReader(Protocol):
 class Dataset:
     images: Images
     tags: Tags
-    truth: TrueBoxes | None
+    truth: GroundTruth | None
     protocol: str
     skipped: Skipped
     notes: list[str] = field(default_factory=list)  # the summary's warnings

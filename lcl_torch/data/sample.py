@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lcl_torch.data.tags import Tags
 from lcl_torch.runtime.seeds import numpy_rng
+from lcl_torch.structures.tags import Tags
 
 
 def learning_sample(tags: Tags, digests: Sequence[str], most: int | None, seed: int) -> np.ndarray:

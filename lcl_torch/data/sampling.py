@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lcl_torch.data.tags import Tags
+from lcl_torch.structures.tags import Tags
 
 CLASSES_PER_STEP = 32
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags, class_key
 from lcl_torch.data.wording import counted, some
+from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, class_key
 
 if TYPE_CHECKING:
     from lcl_torch.data.dataset import Dataset, Listing

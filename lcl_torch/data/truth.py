@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.images import Images
 from lcl_torch.data.wording import counted, some
+from lcl_torch.structures.boxes import GroundTruth
 
 SLACK = 1.5  # pixels past the edge that are only a tool's rounding, or its zero-based counting
 
 
-def fit_to_images(truth: TrueBoxes, images: Images, fractional: bool) -> tuple[TrueBoxes, list[str]]:
+def fit_to_images(truth: GroundTruth, images: Images, fractional: bool) -> tuple[GroundTruth, list[str]]:
     """Boxes in pixels, cut to the image, without those that have no area; and what was changed."""
     frame = torch.from_numpy(images.sizes)[truth.image].repeat(1, 2).float()  # [boxes, 4]
     given = truth.xyxy * frame if fractional else truth.xyxy
@@ -39,7 +39,7 @@ def size_notes(images: Images, annotated: np.ndarray | None) -> list[str]:
     ]
 
 
-def once_per_image(truth: TrueBoxes, into: np.ndarray) -> TrueBoxes:
+def once_per_image(truth: GroundTruth, into: np.ndarray) -> GroundTruth:
     """Renumber copies of an image to one. For each class, the first copy that has boxes gives them."""
     truth = truth[truth.image.argsort(stable=True)]
     copy, label = truth.image.numpy(), truth.label.numpy()

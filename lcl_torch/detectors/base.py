@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Protocol, Self
 
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import Tags
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.localizers.base import Localization
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import Tags
 
 TAIL_SCORE = 0.01  # detectors keep every box down to this score, and evaluation uses them all
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import Tags
 from lcl_torch.detectors.base import Detector
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.runtime.progress import progress_bar
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import Tags
 from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
 from lcl_torch.tiles.seams import join_tiles
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import ABSENT, PRESENT, Tags
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import ABSENT, PRESENT, Tags
 
 PRIOR_IMAGES = 10  # a class with this many images leans halfway on the other classes
 SHARE_OF_TYPICAL = 0.72

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.evaluation.matching import match_voc
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
-Match = Callable[[Boxes, TrueBoxes, float], Tensor]
+Match = Callable[[Boxes, GroundTruth, float], Tensor]
 
 
 class Curve(NamedTuple):
@@ -22,7 +22,7 @@ class Curve(NamedTuple):
 
 
 def precision_recall(
-    boxes: Boxes, truth: TrueBoxes, classes: int, min_iou: float = 0.5, matcher: Match = match_voc
+    boxes: Boxes, truth: GroundTruth, classes: int, min_iou: float = 0.5, matcher: Match = match_voc
 ) -> list[Curve | None]:
     """Each class's curve; None where it has nothing to find. Tied scores keep their order."""
     order = np.lexsort((-boxes.score.numpy(), boxes.label.numpy()))

@@ -9,12 +9,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 MOST_BOXES = 100  # of a class in an image
 
 
-def coco_average_precision(boxes: Boxes, truth: TrueBoxes, classes: int) -> Tensor:
+def coco_average_precision(boxes: Boxes, truth: GroundTruth, classes: int) -> Tensor:
     """[10, classes] in 0..1, at IoU 0.5, 0.55 … 0.95; NaN for a class with nothing to find."""
     images = torch.cat([boxes.image, truth.image]).unique().tolist()
     with redirect_stdout(io.StringIO()):  # it reports its every step
@@ -27,7 +27,7 @@ def coco_average_precision(boxes: Boxes, truth: TrueBoxes, classes: int) -> Tens
     return ap.masked_fill(ap < 0, torch.nan)
 
 
-def _as_coco(boxes: Boxes | TrueBoxes, key: str, values: Tensor, images: list[int], classes: int) -> Any:
+def _as_coco(boxes: Boxes | GroundTruth, key: str, values: Tensor, images: list[int], classes: int) -> Any:
     corners = boxes.xyxy.double()
     xywh = torch.cat([corners[:, :2], corners[:, 2:] - corners[:, :2]], dim=1)
     rows = zip(*(column.tolist() for column in (boxes.image, boxes.label, xywh, values)), strict=True)

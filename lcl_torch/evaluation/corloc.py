@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.evaluation.misses import KINDS, count_misses
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 PROTOCOL = "top box has IoU > 0.5 with a true box of the class; difficult objects count; mean over classes"
 
 
-def corloc(boxes: Boxes, truth: TrueBoxes, classes: int) -> Tensor:
+def corloc(boxes: Boxes, truth: GroundTruth, classes: int) -> Tensor:
     """[classes] in 0..1; NaN for a class that no image holds. An image with no box is a miss."""
     counts = count_misses(boxes, truth, classes)
     return counts[:, KINDS.index("right")].double() / counts.sum(dim=1)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import Images
-from lcl_torch.data.tags import class_key
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.spreadsheet import from_text
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.progress import say
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import class_key
 
 # An image and a class are each given by name or by the data set's own id. Then the score, and the box as `xyxy`.
 Row = tuple[str | int, str | int, float, Sequence[float]]

@@ -7,24 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.evaluation.matching import best_overlaps
 from lcl_torch.evaluation.scores import metric
 from lcl_torch.ops.boxes import box_iou
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 PROTOCOL = "each true box's best IoU with {}; difficult objects count; mean over a class's boxes, then over classes"
 
 
-def _by_class(best: Tensor, truth: TrueBoxes, classes: int) -> Tensor:
+def _by_class(best: Tensor, truth: GroundTruth, classes: int) -> Tensor:
     return torch.bincount(truth.label, best.double(), classes) / torch.bincount(truth.label, minlength=classes)
 
 
-def mabo(boxes: Boxes, truth: TrueBoxes, classes: int) -> Tensor:
+def mabo(boxes: Boxes, truth: GroundTruth, classes: int) -> Tensor:
     """[classes] in 0..1, of boxes that have a class; NaN for a class with no true box."""
     return _by_class(best_overlaps(truth, boxes)[0], truth, classes)
 
 
-def proposal_mabo(proposals: Iterable[np.ndarray], truth: TrueBoxes, classes: int) -> Tensor:
+def proposal_mabo(proposals: Iterable[np.ndarray], truth: GroundTruth, classes: int) -> Tensor:
     """As `mabo`, of each image's boxes [R, 4] in turn, which have no class."""
     best = torch.zeros(len(truth))
     images, order = truth.image.sort()
@@ -35,7 +35,7 @@ def proposal_mabo(proposals: Iterable[np.ndarray], truth: TrueBoxes, classes: in
 
 
 def mabo_metrics(
-    boxes: Boxes, records: Iterable[Mapping[str, np.ndarray]], truth: TrueBoxes, classes: Sequence[str]
+    boxes: Boxes, records: Iterable[Mapping[str, np.ndarray]], truth: GroundTruth, classes: Sequence[str]
 ) -> dict[str, Any]:
     """Of a localizer's boxes, and of the `proposals` in its records, one for each image, if it keeps them."""
     metrics = {"mabo": metric(mabo(boxes, truth, len(classes)), classes, PROTOCOL.format("a box of its class"))}

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.ops.boxes import box_iou
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 
-def rivals(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[Tensor, Tensor]:
+def rivals(boxes: Boxes | GroundTruth, others: Boxes | GroundTruth) -> tuple[Tensor, Tensor]:
     """The rows of every pair of a box and one of `others` that share their image and class."""
     classes = int(torch.cat([boxes.label, others.label, torch.zeros(1, dtype=torch.int64)]).max()) + 1
     keys, order = (others.image * classes + others.label).sort(stable=True)
@@ -18,7 +18,7 @@ def rivals(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[Tensor,
     return box, order[torch.arange(len(box)) + (first - counts.cumsum(0) + counts)[box]]
 
 
-def best_overlaps(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[Tensor, Tensor]:
+def best_overlaps(boxes: Boxes | GroundTruth, others: Boxes | GroundTruth) -> tuple[Tensor, Tensor]:
     """For each box, its highest IoU with one of `others` in its image and class, and that one's row or -1."""
     box, other = rivals(boxes, others)
     iou = box_iou(boxes.xyxy[box].double(), others.xyxy[other].double())
@@ -28,13 +28,13 @@ def best_overlaps(boxes: Boxes | TrueBoxes, others: Boxes | TrueBoxes) -> tuple[
     return best, row
 
 
-def match_voc(boxes: Boxes, truth: TrueBoxes, min_iou: float) -> Tensor:
+def match_voc(boxes: Boxes, truth: GroundTruth, min_iou: float) -> Tensor:
     """[boxes]: the true box that each overlaps most, taken or not, or -1 if that is too little."""
     iou, row = best_overlaps(boxes, truth)
     return torch.where(iou >= min_iou, row, -1)
 
 
-def match_ilsvrc(boxes: Boxes, truth: TrueBoxes, min_iou: float) -> Tensor:
+def match_ilsvrc(boxes: Boxes, truth: GroundTruth, min_iou: float) -> Tensor:
     """[boxes]: from the highest score down, each takes the best true box that is still free, or -1.
 
     A small object asks for less: the IoU of a box that is five pixels too wide on every side.

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.evaluation.matching import best_overlaps, rivals
 from lcl_torch.ops.boxes import box_area, box_intersection
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 KINDS = ("right", "part_only", "several_merged", "too_loose", "elsewhere", "no_box")
 PROTOCOL = (
@@ -14,7 +14,7 @@ PROTOCOL = (
 )
 
 
-def count_misses(boxes: Boxes, truth: TrueBoxes, classes: int) -> Tensor:
+def count_misses(boxes: Boxes, truth: GroundTruth, classes: int) -> Tensor:
     """[classes, KINDS]: how many of the images that hold a class have a top box of each kind."""
     top = boxes[boxes.is_best()]
     iou, nearest = best_overlaps(top, truth)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from lcl_torch.evaluation.average_precision import Curve, area_under
 from lcl_torch.evaluation.scores import metric
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
 
 
 def recognition_metric(

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.evaluation.average_precision import Curve
 from lcl_torch.evaluation.mabo import mabo_metrics
 from lcl_torch.evaluation.recognition import recognition_metric
 from lcl_torch.evaluation.scores import ap_curves, ap_metric, coco_metrics, corloc_metric, metric, misses_metric
+from lcl_torch.structures.boxes import Boxes, GroundTruth
+from lcl_torch.structures.tags import UNKNOWN, Tags
 
-Table = TypeVar("Table", Boxes, TrueBoxes)
+Table = TypeVar("Table", Boxes, GroundTruth)
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Scorer:
     """An (image, class) pair whose tag is unknown counts for nothing, as on ILSVRC's blacklist."""
 
     tags: Tags
-    truth: TrueBoxes | None
+    truth: GroundTruth | None
     protocol: str
     iou: float = 0.5
 
@@ -37,7 +37,7 @@ class Scorer:
         return boxes[torch.from_numpy(self.tags.state_of(boxes.image.numpy(), boxes.label.numpy()) != UNKNOWN)]
 
     @cached_property
-    def _truth(self) -> TrueBoxes | None:
+    def _truth(self) -> GroundTruth | None:
         return None if self.truth is None else self._known(self.truth)
 
     def curves(self, boxes: Boxes) -> list[Curve | None]:

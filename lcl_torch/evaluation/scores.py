@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.evaluation import misses
 from lcl_torch.evaluation.average_precision import Curve, average_precision, precision_recall
 from lcl_torch.evaluation.corloc import PROTOCOL, corloc
 from lcl_torch.evaluation.matching import match_ilsvrc, match_voc
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 AP_PROTOCOLS = {
     "voc07": "VOC AP, IoU >= {iou}, 11 points, difficult objects ignored",
@@ -29,11 +29,11 @@ def metric(per_class: Tensor, classes: Sequence[str], protocol: str) -> dict[str
     return {"mean": mean, "protocol": protocol, "per_class": {name: round(value, 4) for name, value in values.items()}}
 
 
-def corloc_metric(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dict[str, Any]:
+def corloc_metric(boxes: Boxes, truth: GroundTruth, classes: Sequence[str]) -> dict[str, Any]:
     return metric(corloc(boxes, truth, len(classes)), classes, PROTOCOL)
 
 
-def misses_metric(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dict[str, Any]:
+def misses_metric(boxes: Boxes, truth: GroundTruth, classes: Sequence[str]) -> dict[str, Any]:
     """Counts of images, not percentages."""
     counts = misses.count_misses(boxes, truth, len(classes))
     rows = [dict(zip(misses.KINDS, row, strict=True)) for row in (*counts.tolist(), counts.sum(dim=0).tolist())]
@@ -41,19 +41,19 @@ def misses_metric(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dic
     return {"total": rows[-1], "protocol": misses.PROTOCOL, "per_class": per_class}
 
 
-def ap_curves(boxes: Boxes, truth: TrueBoxes, classes: int, protocol: str, iou: float = 0.5) -> list[Curve | None]:
+def ap_curves(boxes: Boxes, truth: GroundTruth, classes: int, protocol: str, iou: float = 0.5) -> list[Curve | None]:
     return precision_recall(boxes, truth, classes, iou, match_ilsvrc if protocol == "ilsvrc" else match_voc)
 
 
 def ap_metric(
-    boxes: Boxes, truth: TrueBoxes, classes: Sequence[str], protocol: str, iou: float = 0.5
+    boxes: Boxes, truth: GroundTruth, classes: Sequence[str], protocol: str, iou: float = 0.5
 ) -> dict[str, Any]:
     """By one of the protocols that have a single threshold of overlap: all but COCO's."""
     per_class = average_precision(ap_curves(boxes, truth, len(classes), protocol, iou), protocol == "voc07")
     return metric(per_class, classes, AP_PROTOCOLS[protocol].format(iou=iou))
 
 
-def coco_metrics(boxes: Boxes, truth: TrueBoxes, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+def coco_metrics(boxes: Boxes, truth: GroundTruth, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
     from lcl_torch.evaluation.coco import coco_average_precision
 
     ap = coco_average_precision(boxes, truth, len(classes))

@@ -37,7 +37,7 @@ class Learner(pl.LightningModule):
             sums = self.sums(batch)
             if not counts:
                 sums = {name: torch.zeros_like(value) for name, value in sums.items()}
-            self.update(self.engine.add_up(sums) if self.engine else sums, batch)
+            self.update(self.engine.all_reduce(sums) if self.engine else sums, batch)
         self.steps_done += 1
 
     def snapshot(self) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import Tags
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import Tags
 
 
 @dataclass(frozen=True)

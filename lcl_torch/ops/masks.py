@@ -18,7 +18,7 @@ def diffuse(maps: Tensor, tokens: Tensor, valid: Tensor, temperature: float, rou
     return maps * valid[:, None]
 
 
-def stretch(maps: Tensor) -> Tensor:
+def max_normalise(maps: Tensor) -> Tensor:
     """Scale non-negative maps [..., N] to a peak of 1."""
     return maps / maps.amax(dim=-1, keepdim=True).clamp_min(1e-12)
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import ImageOps
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.dashboard_settings import WandbSettings
 from lcl_torch.outputs.manifest import Manifest, files_below
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.scores import list_scores
 from lcl_torch.runtime.progress import say
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 IMAGE_SIDE = 512
 
@@ -85,7 +85,7 @@ class WandbDashboard:
         picture = ImageOps.pad(results.data.images.open(image, IMAGE_SIDE), (IMAGE_SIDE, IMAGE_SIDE), centering=(0, 0))
         extent = results.data.images.sizes[image].max()
 
-        def layer(table: Boxes | TrueBoxes) -> dict[str, Any]:
+        def layer(table: Boxes | GroundTruth) -> dict[str, Any]:
             own = table[table.image == image]
             entries = [
                 {

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.localizers.base import Category
+from lcl_torch.structures.boxes import Boxes
 
 Pair = tuple[int, ...]  # an image and a class
 

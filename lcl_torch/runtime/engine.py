@@ -107,7 +107,7 @@ class Engine:
         self.together(lambda: own.append(work()))
         return own[0]
 
-    def add_up(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
+    def all_reduce(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
         """Sum each tensor over the ranks."""
         if self.world_size == 1:
             return sums

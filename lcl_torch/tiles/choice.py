@@ -6,13 +6,13 @@ import numpy as np
 from scipy import ndimage
 
 from lcl_torch.data.sampling import ClassBatches
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.localizers.patches.novelty import Novelty
 from lcl_torch.localizers.patches.patches import BATCH
 from lcl_torch.localizers.patches.scorer import fit_bag_scorer
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from lcl_torch.tiles.prototypes import PER_TILE, Prototypes
 
 CUT = 0.8  # a tile is chosen if its evidence is this far up from its image's median tile to the best

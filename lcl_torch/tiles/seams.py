@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.ops.boxes import box_area, box_intersection, box_iou
+from lcl_torch.structures.boxes import Boxes
 from lcl_torch.tiles.grid import Tiles
 
 AGREEMENT = 0.5  # of the smaller of two boxes lies in the other, where both their tiles look

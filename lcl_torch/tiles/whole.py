@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import UNKNOWN, Tags
 from lcl_torch.localizers.base import Category, Localization
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from lcl_torch.tiles.grid import Tiles
 from lcl_torch.tiles.seams import join_tiles
 

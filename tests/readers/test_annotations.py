@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import ABSENT, UNKNOWN
+from lcl_torch.structures.tags import ABSENT, UNKNOWN
 from tests.readers import scenes
 from tests.readers.scenes import BOXES, TAGS, assert_clean, boxes_of, load, picture, refusal, tags_of, voc_xml, write
 

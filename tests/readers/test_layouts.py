@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lcl_torch import cli, config
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
 from tests.conftest import public_data
 from tests.readers import scenes
 from tests.readers.scenes import BOX_WRITERS, BOXES, TAGS, WRITERS, boxes_of, load, picture, refusal, tags_of, write

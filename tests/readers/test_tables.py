@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import UNKNOWN, class_key
 from lcl_torch.outputs.spreadsheet import as_text
+from lcl_torch.structures.tags import UNKNOWN, class_key
 from tests.readers import scenes
 from tests.readers.scenes import BOXES, TAGS, boxes_of, load, picture, refusal, tags_of, write
 

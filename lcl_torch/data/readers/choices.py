@@ -7,9 +7,9 @@ from difflib import get_close_matches
 import numpy as np
 
 from lcl_torch.data.dataset import Listing
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, Tags, class_key
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags, class_key
 
 BACKGROUND = "_background"  # needs no setting
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.dataset import Listing
-from lcl_torch.data.tags import ABSENT, PRESENT, Tags, classes_of
+from lcl_torch.structures.boxes import GroundTruth
+from lcl_torch.structures.tags import ABSENT, PRESENT, Tags, classes_of
 
 
 def class_name(value: object) -> str:
@@ -56,7 +56,7 @@ class Collector:
         tags = Tags.from_statements(classes, np.array(self._rest, np.int8), image, labels[code], state)
         boxes = torch.tensor(self._boxes, dtype=torch.float64).reshape(-1, 7)
         label = torch.from_numpy(labels)[boxes[:, 1].long()]
-        truth = TrueBoxes(boxes[:, 0].long(), label, boxes[:, 2:6].float(), boxes[:, 6].bool())
+        truth = GroundTruth(boxes[:, 0].long(), label, boxes[:, 2:6].float(), boxes[:, 6].bool())
         sizes = np.array(self._sizes, np.int64).reshape(-1, 2)
         return Listing(layout, root, names, tags, truth if len(truth) else None, sizes=sizes, **details)
 

@@ -8,8 +8,8 @@ from lcl_torch.data.dataset import Listing
 from lcl_torch.data.images import list_images
 from lcl_torch.data.readers.files import text_lines
 from lcl_torch.data.readers.request import Request
-from lcl_torch.data.tags import Tags, class_key
 from lcl_torch.errors import UserError
+from lcl_torch.structures.tags import Tags, class_key
 
 SYNSET_NAMES = "LOC_synset_mapping.txt"
 

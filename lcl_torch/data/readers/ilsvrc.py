@@ -13,8 +13,8 @@ from lcl_torch.data.readers.files import reading, text_lines, with_suffix
 from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.voc import read_annotation
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, class_key
 from lcl_torch.errors import UserError
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, class_key
 
 DEVKIT = ("", "data/", "*devkit*/data/")
 LISTS = ("ImageSets/DET", "*devkit*/data/det_lists", "data/det_lists", "det_lists")

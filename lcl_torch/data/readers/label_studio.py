@@ -12,9 +12,9 @@ from lcl_torch.data.readers.collector import Collector, class_name
 from lcl_torch.data.readers.files import load_json, mentions, reading, with_suffix
 from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request
-from lcl_torch.data.tags import UNKNOWN
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
+from lcl_torch.structures.tags import UNKNOWN
 
 _SERVED = re.compile(r"(\w+://[^/]+)?/data/(local-files/?\?d=|upload/\d+/)")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # put before the name of an uploaded file

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.dataset import Listing
 from lcl_torch.data.images import DECODE_ERRORS, decode, is_hidden, list_images
-from lcl_torch.data.tags import Tags
 from lcl_torch.errors import UserError
+from lcl_torch.structures.boxes import GroundTruth
+from lcl_torch.structures.tags import Tags
 
 MASKS = "GroundTruth"
 SUBSET = "100"  # `Car100` is the hundred images of `Car` that papers report on
@@ -48,7 +48,7 @@ def read(path: Path, split: str) -> Listing:
             boxes.append(_mask_box(masks[image.stem]) if image.stem in masks else None)
     tags = Tags.from_names(classes)
     shown = tags.pairs[np.array([box is not None for box in boxes], bool)]
-    truth = TrueBoxes(
+    truth = GroundTruth(
         torch.tensor(shown[:, 0]),
         torch.tensor(shown[:, 1]),
         torch.tensor([box for box in boxes if box], dtype=torch.float32).reshape(-1, 4),

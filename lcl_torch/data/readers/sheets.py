@@ -15,10 +15,10 @@ import numpy as np
 from lcl_torch.data.images import SUFFIXES, suffix_of
 from lcl_torch.data.limits import MAX_CELLS, MAX_FILE_BYTES
 from lcl_torch.data.readers.files import check_size, reading
-from lcl_torch.data.tags import class_key
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.spreadsheet import from_text
+from lcl_torch.structures.tags import class_key
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.dataset import Listing
 from lcl_torch.data.readers import table_tags
 from lcl_torch.data.readers.files import with_suffix
 from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request, split_kind
 from lcl_torch.data.readers.sheets import TABLE_SUFFIXES, Column, Sheet, heading_key, read_sheet
-from lcl_torch.data.tags import ABSENT, UNKNOWN, Tags, classes_of
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.spreadsheet import from_text
+from lcl_torch.structures.boxes import GroundTruth
+from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, classes_of
 
 # Each in order of preference.
 TABLE_NAMES = ("tags", "labels", "annotations", "_annotations", "_classes", "boxes")
@@ -168,7 +168,7 @@ def _groups(sheet: Sheet, column: Column, image: np.ndarray, names: list[str]) -
 
 def _truth(
     sheet: Sheet, box_at: list[int], keys: list[str], said: table_tags.Statements, image: np.ndarray, labels: np.ndarray
-) -> TrueBoxes | None:
+) -> GroundTruth | None:
     corners = table_tags.box_corners(sheet, [sheet.columns[at] for at in box_at])
     drawn = ~np.isnan(corners[:, 0])
     if len(nameless := np.setdiff1d(np.flatnonzero(drawn), said.row)):
@@ -179,7 +179,7 @@ def _truth(
         difficult = np.array([value.lower() in ("1", "true", "yes") for value in column.values])[column.codes]
     row, code = said.row[drawn[said.row]], said.code[drawn[said.row]]
     return (
-        TrueBoxes(*map(torch.from_numpy, (image[row], labels[code], corners[row], difficult[row])))
+        GroundTruth(*map(torch.from_numpy, (image[row], labels[code], corners[row], difficult[row])))
         if len(row)
         else None
     )

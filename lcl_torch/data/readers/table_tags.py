@@ -9,10 +9,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lcl_torch.data.readers.sheets import Column, Sheet, heading_key
-from lcl_torch.data.tags import ABSENT, PRESENT, UNKNOWN, class_key
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.spreadsheet import from_text
+from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, class_key
 
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _PRINTED_LIST = re.compile(rf"\[\s*(?:{_QUOTED}[,\s]*)*\]")  # as pandas saves a column of lists

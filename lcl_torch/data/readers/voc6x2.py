@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lcl_torch.data.boxes import TrueBoxes
 from lcl_torch.data.dataset import Listing
 from lcl_torch.data.readers import DataSource
-from lcl_torch.data.tags import Tags, class_key
 from lcl_torch.errors import UserError
+from lcl_torch.structures.boxes import GroundTruth
+from lcl_torch.structures.tags import Tags, class_key
 
 VIEWS = ("left", "right")
 
@@ -62,7 +62,9 @@ def _read_lists(folder: Path) -> dict[Path, list[str]]:
     return {file: file.read_text(encoding="utf-8-sig", errors="replace").split() for file in files}
 
 
-def _boxes_of_entries(truth: TrueBoxes, entries: np.ndarray, voc_image: np.ndarray, voc_label: np.ndarray) -> TrueBoxes:
+def _boxes_of_entries(
+    truth: GroundTruth, entries: np.ndarray, voc_image: np.ndarray, voc_label: np.ndarray
+) -> GroundTruth:
     """Each (image, class) entry gets all the image's boxes of the VOC class, whichever way they face."""
     image, label = entries.T
     matches = (voc_image[image, None] == truth.image.numpy()) & (voc_label[label, None] == truth.label.numpy())

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.tags import PRESENT, UNKNOWN, Tags
 from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.head.scenes import found_scene
 from lcl_torch.detectors.head.targets import Targets
@@ -15,6 +14,7 @@ from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags
 
 MOST_EMPTY = 0.4  # of the real images drawn have no tag, however many such images there are
 

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes
-from lcl_torch.data.tags import PRESENT, Tags
 from lcl_torch.detectors.base import TAIL_SCORE
 from lcl_torch.detectors.head.network import Dense, HeadNetwork
 from lcl_torch.features.backbone import Backbone
@@ -19,6 +17,8 @@ from lcl_torch.ops.boxes import box_area, shrink_boxes, vote_and_suppress
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import PRESENT, Tags
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from lcl_torch.data.tags import PRESENT, Tags
 from lcl_torch.localizers.base import Localization
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import PRESENT, Tags
 
 LEAST_SCORE = 0.25  # of an object that is not its class's best in the image
 MOST_OBJECTS = 256

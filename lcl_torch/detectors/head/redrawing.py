@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 from torch import Tensor
 
-from lcl_torch.data.boxes import Boxes
 from lcl_torch.data.sampling import sample_per_class
-from lcl_torch.data.tags import PRESENT, Tags
 from lcl_torch.detectors.blocks import detect_in_blocks
 from lcl_torch.detectors.head.detector import HeadDetector, Sighting
 from lcl_torch.detectors.head.examples import LEAST_SCORE
@@ -23,6 +21,8 @@ from lcl_torch.ops.boxes import box_intersection, box_iou
 from lcl_torch.ops.masks import mask_boxes
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import PRESENT, Tags
 
 SAMPLE = 40  # images of a class, from which the typical score of its top box is taken
 LEAST_SHARE = 0.7  # of that, for any box but the top one

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lcl_torch.data.tags import UNKNOWN
 from lcl_torch.detectors.head.network import Dense
 from lcl_torch.features.tokens import TokenBatch, stack_padded
 from lcl_torch.ops.boxes import box_iou_and_giou, centredness
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import UNKNOWN
 
 TYPICAL_AREA = 64.0  # patches of an object whose patches weigh 1 each
 BOX_WEIGHT = 12.0

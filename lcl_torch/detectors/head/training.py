@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.tags import Tags
 from lcl_torch.detectors.head.batches import Batch, Batches
 from lcl_torch.detectors.head.composites import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
@@ -28,6 +27,7 @@ from lcl_torch.runtime.prefetch import in_chunks, prefetch
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import Tags
 
 # What `auto` means. The work follows the number of tags, counting no class beyond a limit.
 TAGS_PER_CLASS = 600

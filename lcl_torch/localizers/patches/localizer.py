@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from lcl_torch.data.sampling import sample_per_class
-from lcl_torch.data.tags import Tags
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
@@ -27,10 +26,11 @@ from lcl_torch.localizers.patches.refinement import fit_softmax
 from lcl_torch.localizers.patches.scorer import fit_scorer
 from lcl_torch.ops.kmeans import nearest_centre
 from lcl_torch.ops.linear import linear_scores
-from lcl_torch.ops.masks import diffuse, stretch
+from lcl_torch.ops.masks import diffuse, max_normalise
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import Tags
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,10 @@ class PatchLocalizer:
         valid = batch.tokens.valid.flatten(1)
         category = nearest_centre(batch.x[:, None], centres[batch.labels])
         selected = weights[batch.labels].gather(2, category)
-        response = stretch((scorer[batch.labels] @ batch.x.mT).clamp_min(0))
+        response = max_normalise((scorer[batch.labels] @ batch.x.mT).clamp_min(0))
         share = torch.where(scorer[batch.labels].any(dim=2, keepdim=True), self.category_share, 1)
         with patches.stage.hardware.autocast():
-            return stretch(
+            return max_normalise(
                 diffuse(share * selected + (1 - share) * response, batch.x, valid, self.first_temperature, 2)
             )
 
@@ -130,7 +130,7 @@ class PatchLocalizer:
         self, patches: Patches, maps: Callable[[TaggedPatches], Tensor], threshold: float, title: str
     ) -> Records:
         def masks(batch: TaggedPatches) -> list[Arrays]:
-            above = stretch(maps(batch)) > threshold
+            above = max_normalise(maps(batch)) > threshold
             return [{"mask": own.permute(1, 2, 0).numpy()} for own, _ in _unpad(batch, above)]
 
         order = patches.features.backbone.order(patches.features.images)

@@ -13,12 +13,12 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from lcl_torch.data.tags import ABSENT, PRESENT, Tags
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.tags import ABSENT, PRESENT, Tags
 
 POOL, REFERENCES = 4096, 6  # images among which references are sought, and those that an image is compared with
 GLANCE, TRIAL = 5, 24  # images of a class by which its scenes are judged familiar, and then the cue is tried

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from lcl_torch.data.sampling import ClassBatches
-from lcl_torch.data.tags import PRESENT, Tags
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.tags import PRESENT, Tags
 
 BATCH = 40  # images in a step
 

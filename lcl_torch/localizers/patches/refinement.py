@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.data.tags import ABSENT
 from lcl_torch.learners.linear import SoftLabels, SoftmaxClassifier
 from lcl_torch.localizers.patches.patches import BATCH, Patches
 from lcl_torch.runtime.records import Records
+from lcl_torch.structures.tags import ABSENT
 
 RATE = 40.0
 TYPICAL_AREA, LEAST_AREA = 0.25, 0.005  # shares of an image

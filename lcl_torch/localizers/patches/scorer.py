@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from lcl_torch.data.sampling import ClassBatches
-from lcl_torch.data.tags import ABSENT, PRESENT, Tags
 from lcl_torch.learners.linear import BagClassifier, Bags
 from lcl_torch.localizers.patches.patches import Patches
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.tags import ABSENT, PRESENT, Tags
 
 RATE = 8.0
 

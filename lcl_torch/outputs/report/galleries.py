@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from lcl_torch.data.boxes import Boxes, TrueBoxes
 from lcl_torch.data.images import DECODE_ERRORS, upright_size
 from lcl_torch.localizers.base import Category
 from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around
 from lcl_torch.outputs.results import Results
+from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 WHOLE_SIDE, CROP_SIDE = 320, 112  # pixels
 MOST_BOXES = 20  # in one picture
@@ -95,7 +95,7 @@ class Galleries:
         return crops
 
     def _boxed(self, image: int, label: int) -> Thumbnail | None:
-        def corners(boxes: Boxes | TrueBoxes | None) -> list[Corners]:
+        def corners(boxes: Boxes | GroundTruth | None) -> list[Corners]:
             if boxes is None:
                 return []
             own = boxes[(boxes.image == image) & (boxes.label == label)]

@@ -1,5 +1,0 @@
-"""Latent category learning on region proposals (Wang, Huang, Ren, Zhang and Maybank, 2015)."""
-
-from lcl_torch.localizers.regions.localizer import RegionLocalizer
-
-__all__ = ["RegionLocalizer"]

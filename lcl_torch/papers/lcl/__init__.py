@@ -1,0 +1,1 @@
+"""Latent category learning on region proposals, and its two detectors."""

@@ -1,0 +1,1 @@
+"""Region proposals, and the features of each region."""

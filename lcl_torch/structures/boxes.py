@@ -1,0 +1,83 @@
+"""Tables of boxes: those that were found, and the true ones that score them.
+
+A box is float `xyxy` in pixels of the upright image, zero-based, right and bottom edges exclusive.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import islice, pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+RECORDS_AT_ONCE = 1024  # a record's few small arrays take ten times the memory of their boxes
+
+
+@dataclass(frozen=True)
+class _BoxTable:
+    image: Tensor  # [boxes] int64
+    label: Tensor  # [boxes] int64
+    xyxy: Tensor  # [boxes, 4] float32
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)})
+
+    def renumbered(self, images: np.ndarray | None = None, labels: np.ndarray | None = None) -> Self:
+        """Look up each row's image and label in old-to-new maps. Rows mapped to -1 are dropped."""
+        image = self.image if images is None else torch.from_numpy(images)[self.image]
+        label = self.label if labels is None else torch.from_numpy(labels)[self.label]
+        return replace(self, image=image, label=label)[(image >= 0) & (label >= 0)]
+
+    def within(self, images: np.ndarray) -> Self:
+        """The rows of these sorted images, which are numbered anew."""
+        rows = self[torch.from_numpy(np.isin(self.image.numpy(), images))]
+        return replace(rows, image=torch.from_numpy(images.searchsorted(rows.image.numpy())))
+
+
+@dataclass(frozen=True)
+class Boxes(_BoxTable):
+    """Boxes from a localizer or a detector."""
+
+    score: Tensor  # [boxes] float32 in 0..1
+
+    @classmethod
+    def from_records(cls, records: Iterable[Mapping[str, np.ndarray]]) -> "Boxes":
+        """Join one record per image, in image order, each with `label`, `xyxy` and `score`."""
+        parts, numbered = [], enumerate(records)
+        while block := list(islice(numbered, RECORDS_AT_ONCE)):
+            image = np.repeat([image for image, _ in block], [len(record["label"]) for _, record in block])
+            columns = (np.concatenate([record[name] for _, record in block]) for name in ("label", "xyxy", "score"))
+            parts.append(cls(*map(torch.from_numpy, (image, *columns))))
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        numbers = torch.empty(0, dtype=torch.int64)
+        none = cls(numbers, numbers, torch.empty(0, 4), torch.empty(0))
+        return cls(*(torch.cat([getattr(part, column.name) for part in (none, *parts)]) for column in fields(cls)))
+
+    def by_image(self, count: int) -> Iterator["Boxes"]:
+        """The boxes of each of `count` images in turn, the highest score first."""
+        ordered = self[torch.from_numpy(np.lexsort((-self.score.numpy(), self.image.numpy())))]
+        starts = np.searchsorted(ordered.image.numpy(), np.arange(count + 1)).tolist()
+        return (ordered[start:end] for start, end in pairwise(starts))
+
+    def is_best(self) -> Tensor:
+        """[boxes] bool: whether each is the top box of its image and class. The first wins a tie."""
+        order = np.lexsort((-self.score.numpy(), self.label.numpy(), self.image.numpy()))
+        pair = torch.stack([self.image, self.label], dim=1)[order]
+        best = torch.ones(len(self), dtype=torch.bool)
+        best[order[1:]] = (pair[1:] != pair[:-1]).any(dim=1)
+        return best
+
+
+@dataclass(frozen=True)
+class GroundTruth(_BoxTable):
+    """Boxes that people drew. No localizer or detector is ever handed these."""
+
+    difficult: Tensor  # [boxes] bool: neither a hit nor a miss for AP (VOC's difficult, COCO's crowd)
