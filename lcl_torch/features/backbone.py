@@ -23,7 +23,8 @@ from lcl_torch.runtime.store import Arrays
 
 LAYERS = ("last", "middle", "reach")  # stored as int8, each with a `_scale`
 SIZES = range(32, 2049)
-GPU_BYTES_PER_VALUE = 1000  # budget for each value of a token: activations, with ample room for others
+BYTES_PER_VALUE = 200  # at the peak of a pass, for each value of a token: about fifty float32 activations
+LARGEST_PASS = 32
 MOST_LANES, LARGEST_IN_LANES = 8, 900  # more would fight for the interpreter; larger images fill all threads anyway
 PASSES_PER_LANE = 4  # in a chunk, so that the lanes seldom wait for the slowest
 
@@ -111,8 +112,7 @@ class Backbone:
         if not self.hardware.on_gpu:
             return 1
         values = (self.settings.size // self.stride) ** 2 * self.widths["last"]
-        memory = torch.cuda.get_device_properties(self.hardware.device).total_memory
-        return int(np.clip(memory // (values * GPU_BYTES_PER_VALUE), 1, 32))
+        return self.hardware.chunk_size(values * BYTES_PER_VALUE, most=LARGEST_PASS)
 
     @property
     def lanes(self) -> int:

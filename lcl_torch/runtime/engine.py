@@ -10,9 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lcl_torch.errors import UserError
-from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_dtype
+from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_chunk_bytes, choose_dtype
 from lcl_torch.runtime.memory import keep_freed_memory
-from lcl_torch.runtime.store import allow_many_shards
 
 T = TypeVar("T")
 
@@ -47,7 +46,6 @@ class Engine:
         """Start the ranks. Each further rank reruns the command, so call this before any write."""
         if num_nodes < 1:
             raise UserError(f"trainer.num_nodes={num_nodes} is too small: the least is 1.")
-        allow_many_shards()
         keep_freed_memory()
         kind = choose_accelerator(accelerator)
         chosen = _choose_devices(devices, kind)
@@ -61,7 +59,8 @@ class Engine:
         if kind == "cuda":
             torch.cuda.set_device(device)
         dtypes = set(engine.gather(choose_dtype(precision, device)))  # unlike nodes settle on what all of them have
-        engine.hardware = Hardware(device, dtypes.pop() if len(dtypes) == 1 else torch.float32)
+        chunk_bytes = min(engine.gather(choose_chunk_bytes(device)))
+        engine.hardware = Hardware(device, dtypes.pop() if len(dtypes) == 1 else torch.float32, chunk_bytes)
         engine.progress = enable_progress_bar and engine.leads
         return engine
 

@@ -12,14 +12,16 @@ from torch import Tensor
 from lcl_torch.errors import UserError
 
 PRECISIONS = {"32-true": torch.float32, "32": torch.float32, "bf16-mixed": torch.bfloat16, "bf16": torch.bfloat16}
+CPU_CHUNK_BYTES = 2**27  # a CPU is no faster on larger chunks
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where this process computes, and the type of its matrix products."""
+    """Where this process computes, the type of its matrix products, and the memory that one chunk may take."""
 
     device: torch.device
     dtype: torch.dtype = torch.float32
+    chunk_bytes: int = CPU_CHUNK_BYTES
 
     @property
     def on_gpu(self) -> bool:
@@ -29,6 +31,14 @@ class Hardware:
     def loaders(self) -> int:
         """Threads that decode ahead of the device. On a CPU they would only take its cores."""
         return min(12, cores()) if self.on_gpu else 0
+
+    def chunk_size(self, item_bytes: float, most: int | None = None) -> int:
+        """How many items to compute at once, if each needs `item_bytes` on the device at its peak. At least one.
+
+        All ranks get the same answer, and other machines another: let no result or random draw depend on it.
+        """
+        fitting = int(self.chunk_bytes // max(1, item_bytes))
+        return max(1, fitting if most is None else min(fitting, most))
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
@@ -72,6 +82,18 @@ def choose_dtype(precision: str | int, device: torch.device) -> torch.dtype:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def choose_chunk_bytes(device: torch.device) -> int:
+    """A quarter to a half of a card's free memory. The rest is for weights, and for batches that are loaded ahead.
+
+    It is a power of two, so that a little more or less free memory leaves the chunks, and their rounding, the same.
+    """
+    if device.type != "cuda":
+        return CPU_CHUNK_BYTES
+    kept_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + kept_for_reuse
+    return 2 ** free.bit_length() // 4
 
 
 @contextmanager
