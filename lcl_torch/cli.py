@@ -48,6 +48,10 @@ def export() -> None:
     _main("export")
 
 
+def check() -> None:
+    _main("check")
+
+
 def cache() -> None:
     _main("cache")
 

@@ -226,6 +226,15 @@ def tend_cache(config: DictConfig) -> Path:
     return folder
 
 
+def check_data(config: DictConfig) -> Path:
+    settings = resolve(config)
+    _check("overwrite", settings["overwrite"], bool)
+    data = build({name: value for name, value in settings["data"].items() if name != "max_per_class"}, "data")
+    from lcl_torch.check import check
+
+    return check(data, _path(settings["out"]), settings["overwrite"])
+
+
 def _weights(settings: Settings) -> str | None:
     _check("backbone.weights", settings["backbone"]["weights"], str | None)
     return settings["backbone"]["weights"]
@@ -235,6 +244,8 @@ def execute(command: str, config: DictConfig) -> Path:
     """Run a command with its settings, and return the folder of its results."""
     if command == "cache":
         return tend_cache(config)
+    if command == "check":
+        return check_data(config)
     if command == "export":
         return export(export_job(config))
     makers: dict[str, Callable[[DictConfig], Job]] = {
