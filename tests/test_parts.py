@@ -147,7 +147,7 @@ def test_an_images_boxes_do_not_depend_on_its_batch(demo_data, demo_features, st
     localizer, tags = job("localizer=parts", *QUICK).localizer, demo_data.tags
     describe, images = localizer.words.describer(demo_features, stage), np.arange(len(tags))
     codebook = describe(images[:1]).x[0, ::9]
-    corpus = steps.quantize(describe, images, codebook, stage)
+    corpus = steps.quantize(describe, images, codebook, 100, stage)
     learned, image = localizer.model.fit(corpus, tags, tags.pairs[:8], "fit"), tags.pairs[0, 0]
     alone, together = (learned.find(corpus.batch(own, tags)).maps for own in (images[image, None], images))
     torch.testing.assert_close(alone[0], together[image][: len(alone[0])])

@@ -1,6 +1,7 @@
 """Proposals, region features and MABO."""
 
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 from sklearn.metrics import average_precision_score
+from torchvision.ops import roi_align
 
 from lcl_torch import UserError
 from lcl_torch.data.images import Images
 from lcl_torch.evaluation.mabo import mabo_metrics
 from lcl_torch.ops.boxes import box_iou
-from lcl_torch.papers.lcl.features.fc6 import WarpedRegions
+from lcl_torch.papers.lcl.features.fc6 import WarpedRegions, warp
 from lcl_torch.papers.lcl.features.grouping import grouped_boxes
 from lcl_torch.papers.lcl.features.pooling import pool_contrast, ranking_precision, super_vectors
 from lcl_torch.papers.lcl.features.proposal_file import ListedProposals
@@ -140,6 +142,33 @@ def test_fc6_describes_what_is_in_the_box(tmp_path):
     assert np.abs(first - twin).sum() < 0.1 * np.abs(first - other).sum()
     with pytest.raises(UserError, match="AlexNet needs"):
         extract(replace(extractor, weights=None), in_memory(picture))
+
+
+@given(st.integers(0, 2**31), st.integers(1, 40), st.integers(1, 40), st.integers(1, 9))
+def test_warping_is_torchvisions_roi_align(seed, height, width, side):
+    generator = torch.Generator().manual_seed(seed)
+    pixels, corners = torch.rand(3, height, width, generator=generator), torch.rand(5, 2, 2, generator=generator)
+    corners[0] = torch.tensor([[0, 0], [1, 1]])
+    boxes = (corners.sort(dim=1).values * torch.tensor([width, height])).flatten(1)
+    expected = roi_align(pixels[None], [boxes], side, sampling_ratio=2, aligned=True)
+    torch.testing.assert_close(warp(pixels, boxes, side), expected, atol=1e-4, rtol=0)
+
+
+def test_fc6_needs_no_compiler_and_its_passes_follow_the_memory(tmp_path, monkeypatch):
+    # This sends `roi_align` down the path that it takes on a deterministic GPU, and leaves no compiler there.
+    monkeypatch.setattr(sys.modules["torchvision.ops.roi_align"], "_has_ops", lambda: False)
+    monkeypatch.setattr(sys.modules["torchvision.ops.roi_align"], "_roi_align", None)
+    proposals = listing(tmp_path, [[left, 8, 40, 40] for left in range(5)])
+
+    def passes_and_features(crop, chunk_bytes):
+        hardware, passes = Hardware(torch.device("cpu"), chunk_bytes=chunk_bytes), []
+        extractor = WarpedRegions(proposals, 10, "alexnet", "random", crop, hardware)
+        extractor.__dict__["_network"] = lambda crops: passes.append(len(crops)) or crops.flatten(1)
+        return passes, extract(extractor, in_memory(noise(80, 80)))[0]["x"]
+
+    (whole, x), (parts, same) = passes_and_features(64, 2**23), passes_and_features(64, 2**21)
+    assert (whole, parts, passes_and_features(128, 2**23)[0]) == ([6], [3, 3], [3, 3])
+    np.testing.assert_array_equal(x, same)
 
 
 def test_pooling_is_the_mean_inside_less_the_mean_of_the_ring():

@@ -45,5 +45,8 @@ class LearnedParts(Protocol):
     def find(self, batch: WordBatch) -> Sightings:
         """Inference. The images need not have been trained on, and what was learned stays as it is."""
 
+    def bytes_per_word(self, tags: int) -> int:
+        """The peak memory of `find` for each word of an image with this many tags."""
+
     def profiles(self) -> Tensor:
         """[classes, F] counts. Classes are alike if their rows are in proportion."""

@@ -12,7 +12,7 @@ from lcl_torch.errors import require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
-from lcl_torch.papers.shared_parts.mser import MserSift
+from lcl_torch.papers.shared_parts.mser import TYPICAL_REGIONS, MserSift
 from lcl_torch.runtime.stage import Stage
 
 
@@ -41,6 +41,10 @@ class MserWords:
     def extractor(self, backbone: Backbone) -> Extractor:
         return MserSift(self.side)
 
+    def per_image(self, features: FeatureBank) -> int:
+        """How many descriptors to make room for. A batch is padded to its most textured image."""
+        return 4 * TYPICAL_REGIONS
+
     def describer(self, features: FeatureBank, stage: Stage) -> Describe:
         def describe(images: np.ndarray) -> Descriptors:
             records = features.read(MserSift(self.side), images)
@@ -62,6 +66,9 @@ class TokenWords:
 
     def extractor(self, backbone: Backbone) -> Extractor:
         return backbone
+
+    def per_image(self, features: FeatureBank) -> int:
+        return int(features.backbone.grids(features.images.sizes).max(axis=0).prod())
 
     def describer(self, features: FeatureBank, stage: Stage) -> Describe:
         mean, _ = token_moments(features, stage)["last"]

@@ -59,6 +59,9 @@ class LearnedFixedParts:
     def profiles(self) -> Tensor:
         return self.counts.mixing[0, 0]
 
+    def bytes_per_word(self, tags: int) -> int:
+        return tags * (3 * 4 * self.mixture.parts + 200)  # three float32 tables of odds, and the float64 monomials
+
     def find(self, batch: WordBatch) -> Sightings:
         """Given the counts, new words are independent: each goes to its most probable part."""
         labels = batch.labels.clamp_min(0)

@@ -53,7 +53,7 @@ class PartsLocalizer:
         pairs = np.stack([np.concatenate(sample), np.repeat(np.arange(len(sample)), list(map(len, sample)))], axis=1)
         describe = self.words.describer(features, stage)
         codebook = fit_codebook(describe, np.unique(pairs[:, 0]), self.words.count, stage)
-        return quantize(describe, self._order(features), codebook, stage), pairs
+        return quantize(describe, self._order(features), codebook, self.words.per_image(features), stage), pairs
 
     def _order(self, features: FeatureBank) -> np.ndarray:
         return self.words.extractor(features.backbone).order(features.images)
@@ -91,7 +91,9 @@ class PartsLocalizer:
                 records.append(find_objects(maps[tagged], labels[tagged], size, self.threshold, self.halo) | seen)
             return records
 
-        chunk_size = 128 if corpus.stage.hardware.on_gpu else 16
+        most_tags = int(np.bincount(tags.pairs[:, 0]).max(initial=1))
+        image_bytes = self.words.per_image(features) * learned.bytes_per_word(most_tags)
+        chunk_size = corpus.stage.hardware.chunk_size(image_bytes, most=128)
         return corpus.stage.map(title, images, lambda own: corpus.batch(own, tags), objects, chunk_size)
 
     def _noisy(self, found: Records, tags: Tags, images: np.ndarray) -> np.ndarray:

@@ -93,6 +93,12 @@ class LearnedMovingParts:
     def profiles(self) -> Tensor:
         return self.words[..., self.settings.background_parts :].unflatten(2, (self.classes, -1)).sum(dim=(0, 3)).T
 
+    def bytes_per_word(self, tags: int) -> int:
+        settings = self.settings
+        slots = settings.background_parts + tags * settings.parts_per_class
+        # Each chain has three float32 tables of odds, a random number for each sweep, and float64 monomials.
+        return settings.chains * (3 * 4 * slots + 4 * settings.inference_sweeps + 200)
+
     def find(self, batch: WordBatch) -> Sightings:
         mixture, tokens = self.settings.scenes(batch, self.cues, self.classes)
         member = self._memberships(batch, mixture, tokens).unflatten(1, (batch.labels.shape[1], -1))  # [B, T, E, N]

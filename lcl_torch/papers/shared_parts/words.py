@@ -84,7 +84,9 @@ def fit_codebook(describe: Describe, images: np.ndarray, words: int, stage: Stag
     return stage.fit("codebook", OnlineKMeans(first[None], spherical=True), STEPS, draw, load).centres[0]
 
 
-def quantize(describe: Describe, order: np.ndarray, codebook: Tensor, stage: Stage) -> Corpus:
+def quantize(describe: Describe, order: np.ndarray, codebook: Tensor, per_image: int, stage: Stage) -> Corpus:
+    """Each descriptor becomes its nearest word. An image has up to `per_image` descriptors."""
+
     def words(batch: Descriptors) -> list[Arrays]:
         with stage.hardware.autocast():
             word = nearest_centre(batch.x, codebook)
@@ -92,5 +94,6 @@ def quantize(describe: Describe, order: np.ndarray, codebook: Tensor, stage: Sta
         each = enumerate(batch.valid.cpu().numpy())
         return [{name: array[at, valid] for name, array in arrays.items()} for at, valid in each]
 
-    chunk_size = 64 if stage.hardware.on_gpu else 8
+    # For each descriptor: three float32 copies of it, and of its distances to the words.
+    chunk_size = stage.hardware.chunk_size(per_image * 3 * 4 * sum(codebook.shape), most=64)
     return Corpus(stage.map("visual words", order, describe, words, chunk_size), len(codebook), stage)

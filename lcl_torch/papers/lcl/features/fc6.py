@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from lcl_torch.data.images import Images
 from lcl_torch.errors import UserError
@@ -23,7 +24,8 @@ from lcl_torch.runtime.store import Arrays
 VGG16 = "vgg16.tv_in1k"
 WIDTH = 4096
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, which both networks were trained with
-CPU_PIXELS, GPU_PIXELS = 2**20, 2**24  # of warped regions in one pass
+# The peak of a pass, for each pixel of a crop. VGG-16 holds three maps of 64 channels at the crop's full size.
+WARP_BYTES, ACTIVATIONS = 96, {"vgg16": 3 * 64, "alexnet": 16}
 
 
 @dataclass(frozen=True)
@@ -76,18 +78,29 @@ class WarpedRegions:
         return [self._describe(image, thinned(record["xyxy"], self.most)) for record, (_, image) in pairs]
 
     def _describe(self, image: Image.Image, boxes: np.ndarray) -> Arrays:
-        from torchvision.ops import roi_align
-
         hardware = self.hardware
         pixels = (torch.tensor(np.asarray(image)) - torch.tensor(MEAN)) / torch.tensor(STD)
-        pixels, parts = hardware.put(pixels).permute(2, 0, 1)[None].contiguous(), []
-        each = max(1, (GPU_PIXELS if hardware.on_gpu else CPU_PIXELS) // self.crop**2)
+        pixels, parts = hardware.put(pixels).permute(2, 0, 1).contiguous(), []
+        each = hardware.chunk_size(self.crop**2 * (WARP_BYTES + ACTIVATIONS[self.cnn] * hardware.dtype.itemsize))
         with torch.no_grad():
             for chunk in hardware.put(torch.tensor(boxes)).split(each):
-                warped = roi_align(pixels, [chunk], self.crop, sampling_ratio=2, aligned=True)
+                warped = warp(pixels, chunk, self.crop)
                 parts.append(self._network(warped.to(hardware.dtype, memory_format=torch.channels_last)))
         x, scale = quantize(torch.cat(parts))
         return {"xyxy": boxes, "x": x.cpu().numpy(), "scale": scale.cpu().numpy()}
+
+
+def warp(pixels: Tensor, boxes: Tensor, side: int) -> Tensor:
+    """Boxes [R, 4] of an image [3, H, W] as squares [R, 3, side, side]: RoIAlign with 2 × 2 samples in a cell.
+
+    On a GPU in deterministic mode torchvision compiles its `roi_align`, which needs a C compiler.
+    """
+    steps = (torch.arange(2 * side, device=boxes.device) + 0.5) / (2 * side)
+    x = torch.lerp(boxes[:, 0, None], boxes[:, 2, None], steps) * (2 / pixels.shape[2]) - 1
+    y = torch.lerp(boxes[:, 1, None], boxes[:, 3, None], steps) * (2 / pixels.shape[1]) - 1
+    grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=-1)
+    samples = F.grid_sample(pixels.expand(len(boxes), -1, -1, -1), grid, padding_mode="border", align_corners=False)
+    return F.avg_pool2d(samples, 2)
 
 
 def _vgg16(file: Path | None) -> list[nn.Module]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.cache import check_room
 from lcl_torch.features.statistics import token_moments
-from lcl_torch.papers.lcl.features.regions import Describe, RegionBank, RegionSettings
+from lcl_torch.papers.lcl.features.regions import MOST_IMAGES, Describe, RegionBank, RegionSettings
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
@@ -33,7 +33,8 @@ def training_bank(
         describe = partial(_read, _keep(settings, features, describe, stage))
     sample = describe(stage.rng("lengths").choice(count, min(count, LENGTH_SAMPLE), replace=False))
     square = np.mean([np.square(record["x"] * record["scale"]).sum(axis=1).mean() for record in sample])
-    return RegionBank(describe, stage.hardware, float(max(square, 1e-12) ** -0.5), sample[0]["x"].shape[1]), mean
+    gain, width = float(max(square, 1e-12) ** -0.5), sample[0]["x"].shape[1]
+    return RegionBank(describe, stage.hardware, gain, width, settings.most), mean
 
 
 def _keep(settings: RegionSettings, features: FeatureBank, describe: Describe, stage: Stage) -> Records:
@@ -46,7 +47,7 @@ def _keep(settings: RegionSettings, features: FeatureBank, describe: Describe, s
             check_room(folder, needed, TITLE, "pass out=DIR on a larger disk, or lower regions.most")
 
     stage.engine.decide(check)
-    return stage.map(TITLE, settings.order(features), lambda chunk: chunk, describe, 32 if stage.hardware.on_gpu else 1)
+    return stage.map(TITLE, settings.order(features), lambda chunk: chunk, describe, MOST_IMAGES)
 
 
 def _read(records: Records, images: np.ndarray) -> list[Arrays]:

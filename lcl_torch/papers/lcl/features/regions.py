@@ -18,9 +18,11 @@ from lcl_torch.papers.lcl.features.fc6 import WarpedRegions
 from lcl_torch.papers.lcl.features.pooling import pool_contrast
 from lcl_torch.papers.lcl.features.proposals import Search, SelectiveSearch, thinned
 from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.store import Arrays
 
 MOST_ATTENTION, ATTENTION_TEMPERATURE = 2.0, 0.1
+MOST_IMAGES = 32  # in a chunk
 PADDING = 64  # regions are padded to a multiple of this: a CPU compiles its bf16 products anew for each shape
 
 # A record for each image: `xyxy` [R, 4], and the features `x` [R, D] int8 with their `scale` [R, 1].
@@ -65,9 +67,16 @@ class RegionSettings:
     def describer(self, features: FeatureBank, mean: Tensor, proposals: Extractor | None = None) -> Describe:
         """`mean` is the data set's mean token, which only token features use."""
         extractor = self.needs(features.backbone, proposals)[0]
-        if self.pools_tokens:
-            return lambda images: self._pool(features, mean, images, features.read(extractor, images))
-        return lambda images: features.read(extractor, images)
+        if not self.pools_tokens:
+            return lambda images: features.read(extractor, images)
+        # An image takes three float32 matrices that weigh each patch: for every patch, and then for every region.
+        patches = int(features.backbone.grids(features.images.sizes).max(axis=0, initial=0).prod())
+        chunk_size = features.engine.hardware.chunk_size(3 * 4 * patches * (patches + self.most))
+        return lambda images: [
+            record
+            for chunk in chunked(images, chunk_size)
+            for record in self._pool(features, mean, chunk, features.read(extractor, chunk))
+        ]
 
     def _pool(self, features: FeatureBank, mean: Tensor, images: np.ndarray, proposed: list[Arrays]) -> list[Arrays]:
         hardware, tokens = features.engine.hardware, features.tokens(images)
@@ -102,11 +111,11 @@ class RegionBank:
     hardware: Hardware
     gain: float  # brings the features' mean square length to 1. Each keeps its own length, which tells of its contrast
     width: int
+    most: int  # regions of one image
 
-    @property
-    def chunk_size(self) -> int:
-        """Images to `load` at a time."""
-        return 32 if self.hardware.on_gpu else 4
+    def chunk_size(self, models: int) -> int:
+        """Images to `load` at a time, with room for copies of their features and of the scores of so many models."""
+        return self.hardware.chunk_size(3 * 4 * self.most * (self.width + models), most=MOST_IMAGES)
 
     def _features(self, x: Tensor, scale: Tensor) -> Tensor:
         return x.to(self.hardware.dtype).mul_((scale * self.gain).to(self.hardware.dtype))

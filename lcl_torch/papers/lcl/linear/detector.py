@@ -62,7 +62,7 @@ class LinearDetector:
         hardware, count = stage.hardware, len(features.images)
         weights = {name: value.to(hardware.device) for name, value in self.weights().items()}
         describe = self.regions.describer(features, weights["mean"])
-        bank = RegionBank(describe, hardware, self.gain, self.models.shape[1] - 1)
+        bank = RegionBank(describe, hardware, self.gain, self.models.shape[1] - 1, self.regions.most)
 
         def find(images: np.ndarray) -> list[Arrays]:
             regions = bank.load(images)
@@ -74,7 +74,7 @@ class LinearDetector:
             return list(map(self._record, scores, regions.xyxy.cpu(), torch.from_numpy(present)))
 
         order = self.regions.order(features)
-        records = stage.map("detecting", order, lambda images: images, find, bank.chunk_size)
+        records = stage.map("detecting", order, lambda images: images, find, bank.chunk_size(len(self.models)))
         return Boxes.from_records(records.each(range(count)))
 
     def _record(self, scores: Tensor, boxes: Tensor, present: Tensor) -> Arrays:

@@ -21,7 +21,6 @@ from lcl_torch.papers.lcl.localizer.categories import Categories
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Sample
 from lcl_torch.papers.lcl.localizer.selection import Top, examples, top_regions
 
-SUPER_VECTOR_VALUES = 2**24  # held at a time
 BOW_PENALTY = 0.01  # of the selection models': one unit vector for each image is far easier to fit than its regions
 VOTERS, VOTE_POWER = 32, 4
 
@@ -62,7 +61,7 @@ def bag_of_words(candidates: Candidates) -> Tensor:
     """The AP of a linear SVM on the average super-vector of each image's top regions."""
     regions, (_, codebook, _), penalty, _, top, _ = candidates
     images, grams = len(regions.images), []
-    each = max(1, SUPER_VECTOR_VALUES // (images * codebook.numel()))
+    each = regions.stage.hardware.chunk_size(3 * 4 * images * codebook.numel())  # three float32 super-vectors an image
     for row, score in zip(top.row.split(each, dim=1), top.score.split(each, dim=1), strict=True):
         x = regions.bank.pick(regions.images, list(row.flatten(1).cpu().numpy())).unflatten(0, row.shape)
         coded = super_vectors(x, nearest_centre(x, codebook), score.isfinite(), codebook).transpose(0, 1)

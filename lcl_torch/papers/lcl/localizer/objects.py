@@ -64,4 +64,6 @@ def find_objects(bank: RegionBank, tags: Tags, chosen: dict[int, Arrays], vote_i
             for own, (boxes, valid) in zip(pairs[:, 0] == np.arange(len(images))[:, None], proposals, strict=True)
         ]
 
-    return stage.map("boxes", np.arange(len(tags)), lambda images: (images, bank.load(images)), find, bank.chunk_size)
+    most_tags = int(np.bincount(tags.pairs[:, 0]).max(initial=1))
+    chunk_size = max(1, bank.chunk_size(1) // most_tags)  # each tag takes a copy of its image's features
+    return stage.map("boxes", np.arange(len(tags)), lambda images: (images, bank.load(images)), find, chunk_size)

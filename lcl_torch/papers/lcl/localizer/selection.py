@@ -59,7 +59,7 @@ def best_regions(scores: Tensor, xyxy: Tensor, valid: Tensor, count: int) -> Top
 def top_regions(regions: ClassRegions, models: Tensor, count: int) -> Top:
     """Each image is scored by the fold of `models` [folds, K, D + 1] that did not learn from it."""
     parts = []
-    for images in chunked(regions.images, regions.bank.chunk_size):
+    for images in chunked(regions.images, regions.bank.chunk_size(models.shape[1])):
         x, xyxy, valid = regions.bank.load(images)
         parts.append(best_regions(svm_scores(x, models[regions.fold(images)]).mT, xyxy, valid, count))
     return Top(*map(torch.cat, zip(*parts, strict=True)))
