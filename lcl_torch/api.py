@@ -9,11 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lcl_torch.errors import UserError
+
 if TYPE_CHECKING:
     from lcl_torch.predictor import Predictor
     from lcl_torch.tiles.setting import Tile
 
 StrPath = str | os.PathLike[str]
+
+DEVICE_SETTINGS = ("accelerator", "devices", "precision")
 
 
 def train(path: StrPath | None = None, *, out: StrPath, **settings: Any) -> Path:
@@ -38,6 +42,20 @@ def load(run: StrPath, *, weights: StrPath | None = None, tile: "Tile" = "auto",
     `predict` command. Other keywords are the `trainer` settings `accelerator`, `devices` (one device, as in
     `[1]`) and `precision`.
     """
+    if unknown := [name for name in trainer if name not in DEVICE_SETTINGS]:
+        raise UserError(
+            f"load() has no setting {unknown[0]}: it takes weights, tile, {', '.join(DEVICE_SETTINGS)}. "
+            'Choose the device with accelerator="cpu", or accelerator="gpu" and devices=[1].'
+        )
+    devices = trainer.get("devices", 1)
+    if devices in ("auto", -1):
+        trainer["devices"] = 1
+    elif devices != 1 and not (isinstance(devices, list | tuple) and len(devices) == 1):
+        # Each further rank would run the caller's whole script again.
+        raise UserError(f"load() runs on one device, not on devices={devices!r}: name it as in devices=[1].")
+    if not isinstance(run, str | os.PathLike) or not os.fspath(run):
+        raise UserError(f"load() takes the path of a run folder, not {run!r}.")
+
     from lcl_torch.predictor import Predictor
 
     return Predictor(Path(run).expanduser(), None if weights is None else os.fspath(weights), tile, **trainer)

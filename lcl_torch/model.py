@@ -2,25 +2,30 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from lcl_torch.detectors.base import Detector
 from lcl_torch.detectors.kinds import detector_class
 from lcl_torch.errors import UserError
 from lcl_torch.features.backbone import Backbone, BackboneSettings
+from lcl_torch.features.weights import RANDOM, find_weights, revision_of
 from lcl_torch.runtime.files import replacing, write_text
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.seeds import key_of
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.tiles.setting import Tile, checked_side
 
-FORMAT_VERSION = 3  # 2 added `tile` and the head's `rival_power`; 3 the linear detector's `search`
+# 2 added `tile` and the head's `rival_power`; 3 the linear detector's `search`; 4 `checksums` and `backbone_revision`
+FORMAT_VERSION = 4
+LOCAL = "local"  # stands for the path of weights on the trainer's machine, which a shared model must not show
 DESCRIPTION, WEIGHTS = "model.json", "detector.safetensors"
 PREPROCESSING = "upright RGB; bicubic resize to whole patches with the long side at backbone.size; timm's mean and std"
 
@@ -44,22 +49,47 @@ class Model:
         return key_of(self.detector.settings(), hashlib.sha256(_packed(self.detector)).hexdigest(), features)
 
     def save(self, folder: Path) -> None:
+        settings, packed = self.backbone.settings, self.detector and _packed(self.detector)
+        backbone = self.backbone.description if self.detector and self.detector.needs(self.backbone) else None
+        pretrained = backbone is not None and backbone.get("checksum", RANDOM) != RANDOM
         description = {
             "format_version": FORMAT_VERSION,
             "classes": self.classes,
             "thresholds": self.thresholds,
             "tile": self.tile,
-            "backbone": self.backbone.description if self.detector and self.detector.needs(self.backbone) else None,
-            "backbone_weights": self.backbone.settings.weights,
+            "backbone": backbone,
+            "backbone_weights": _without_path(settings.weights),
+            "backbone_revision": revision_of(find_weights(settings.name, settings.weights)) if pretrained else None,
             "preprocessing": PREPROCESSING,
-            "detector": self.detector and {"kind": self.detector.kind, "settings": self.detector.settings()},
+            "detector": self.detector and {"kind": self.detector.kind, "settings": _shareable(self.detector)},
         }
-        if self.detector:
+        description["checksums"] = _checksums(description, packed or b"")
+        if packed:
             with replacing(folder / WEIGHTS) as scratch:
-                scratch.write_bytes(_packed(self.detector))
+                scratch.write_bytes(packed)
         else:
             (folder / WEIGHTS).unlink(missing_ok=True)
         write_text(folder / DESCRIPTION, json.dumps(description, indent=2, ensure_ascii=False))
+
+
+def _without_path(weights: str | None) -> str | None:
+    return weights if weights in (None, RANDOM) else LOCAL
+
+
+def _shareable(detector: Detector) -> dict[str, Any]:
+    """Its settings. Those of the linear detector may name the file of a network for its regions."""
+    settings = detector.settings()
+    if regions := settings.get("regions"):
+        return settings | {"regions": regions | {"weights": _without_path(regions["weights"])}}
+    return settings
+
+
+def _checksums(described: dict[str, Any], packed: bytes) -> dict[str, str]:
+    """SHA-256 of both files. Users may rename the classes, change the thresholds and reformat the JSON."""
+    fixed = {key: value for key, value in described.items() if key not in ("checksums", "thresholds")}
+    fixed["classes"] = len(described["classes"])
+    text = json.dumps(json.loads(json.dumps(fixed), parse_int=float), sort_keys=True)  # some tools write 1.0 as 1
+    return {DESCRIPTION: hashlib.sha256(text.encode()).hexdigest(), WEIGHTS: hashlib.sha256(packed).hexdigest()}
 
 
 def _packed(detector: Detector) -> bytes:
@@ -81,13 +111,67 @@ def load_model(
         if described["detector"] is None:
             raise UserError(f"{run} was trained with detector=none, so it has boxes but no detector.")
         kind, settings = described["detector"]["kind"], described["detector"]["settings"]
-        detector = detector_class(kind).restore(settings, load_file(folder / WEIGHTS))
+        tensors = _checked_weights(described, (folder / WEIGHTS).read_bytes())
+        if settings.get("regions", {}).get("weights") == LOCAL:
+            settings["regions"]["weights"] = weights or _trained_with(folder, "detector", "regions")
+        detector = detector_class(kind).restore(settings, tensors)
         backbone = _backbone(described, weights, hardware, file)
         side = _stored_side(described) if tile == "auto" else tile
         return Model(tuple(described["classes"]), backbone, detector, described["thresholds"], side), detector
-    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError, FileNotFoundError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        SafetensorError,
+        FileNotFoundError,
+    ) as error:
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"The model in {folder} is damaged ({type(error).__name__}: {cause}).") from error
+
+
+def _checked_weights(described: dict[str, Any], packed: bytes) -> dict[str, torch.Tensor]:
+    """Raises ValueError if either file is not as it was saved."""
+    classes, thresholds = described["classes"], described["thresholds"]
+    if not isinstance(classes, list) or not all(isinstance(name, str) for name in classes):
+        raise ValueError("its classes are not a list of names")
+    if len(thresholds) != len(classes) or not all(0 <= threshold <= 1 for threshold in thresholds):
+        raise ValueError(f"it does not have one threshold from 0 to 1 for each of its {len(classes)} classes")
+    if described["format_version"] < 4:
+        return _plausible_weights(described, packed)
+    for name, checksum in _checksums(described, packed).items():
+        if described["checksums"][name] != checksum:
+            raise ValueError(f"{name} has changed since it was saved")
+    return load(packed)
+
+
+def _plausible_weights(described: dict[str, Any], packed: bytes) -> dict[str, torch.Tensor]:
+    """What can be checked of formats 1 to 3, which have no checksums."""
+    # A copy that stopped leaves zeros. A part model's own padding is far shorter.
+    if packed.endswith(bytes(min(len(packed) // 3, 2**16))):
+        raise ValueError(f"{WEIGHTS} ends in zeros")
+    tensors, detector, named = load(packed), described["detector"], len(described["classes"])
+    if any(tensor.isnan().any() for tensor in tensors.values()):
+        raise ValueError(f"{WEIGHTS} holds NaN")
+    if detector["kind"] == "dpm":  # it has no filters for a class without examples
+        learned = max([named, *(tensors["labels"] + 1).tolist()])
+    else:
+        learned = len(tensors["models"]) if detector["kind"] == "linear" else detector["settings"]["network"]["classes"]
+    if learned != named:
+        raise ValueError(f"it names {named} classes, and its detector has {learned}")
+    return tensors
+
+
+def _trained_with(folder: Path, *group: str) -> str | None:
+    """The `weights` setting of a group, while the model lies in its run folder and the path still exists."""
+    try:
+        settings = yaml.safe_load((folder.absolute().parent / "config.yaml").read_bytes())
+        for key in group:
+            settings = settings[key]
+        return settings["weights"] if Path(settings["weights"]).expanduser().exists() else None
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        return None
 
 
 def _stored_side(described: dict[str, Any]) -> int | None:
@@ -102,8 +186,13 @@ def _backbone(described: dict[str, Any], weights: str | None, hardware: Hardware
         return Backbone(BackboneSettings("none"), hardware)
     settings = BackboneSettings(**{key: value for key, value in described["backbone"].items() if key != "checksum"})
     used = described["backbone_weights"]
-    if weights is None and used is not None and (used == "random" or Path(used).exists()):
+    if weights is None and used == LOCAL:
+        weights = _trained_with(file.parent, "backbone")
+    elif weights is None and used is not None and (used == RANDOM or Path(used).exists()):  # a path before format 4
         weights = used
+    if weights is None and (revision := described.get("backbone_revision")):
+        with suppress(UserError):  # with no network, the cache may hold the same weights under another commit
+            weights = str(find_weights(settings.name, None, revision))
     backbone = Backbone(replace(settings, weights=weights), hardware)
     if backbone.description["checksum"] != described["backbone"]["checksum"]:
         raise UserError(

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from lcl_torch.data.images import Source, find_images
+from lcl_torch.data.arrays import from_array
+from lcl_torch.data.decoding import DECODE_ERRORS, Source, to_rgb
+from lcl_torch.data.images import find_images
 from lcl_torch.data.survey import survey
 from lcl_torch.detectors.blocks import detect_whole
 from lcl_torch.errors import UserError
@@ -23,8 +26,6 @@ from lcl_torch.runtime.stage import Stage
 from lcl_torch.tiles.setting import Tile, checked_tile
 
 Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
-
-CHANNELS = (1, 3, 4)  # grey, RGB, RGBA
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,19 @@ class Predictor:
         """One result for each image, in order. A folder or a pattern stands for its images, sorted.
 
         An array is [height, width, channels] and a tensor [channels, height, width], or a batch of such:
-        RGB, as integers in 0..255 or as floats in 0..1. Without `min_score`, each class has its own
-        threshold. An unreadable image raises `UserError`.
+        RGB, as integers in 0..255, as uint16 or as floats in 0..1. Without `min_score`, each class has
+        its own threshold. An unreadable image raises `UserError`.
         """
         return list(self.stream(images, min_score))
 
     def stream(self, images: Input | Iterable[Input], min_score: float | None = None) -> Iterator[Detections]:
         """As `predict`, but it takes only a few images at a time, so that `images` may be endless."""
-        sources, batch_size = _sources(images), 1 if self._model.tile else 256 if self._engine.hardware.on_gpu else 8
+        if min_score is not None and not (isinstance(min_score, Real) and 0 <= min_score <= 1):
+            raise UserError(f"min_score={min_score!r} is not valid: scores lie between 0 and 1.")
+        return self._stream(_sources(images), min_score)
+
+    def _stream(self, sources: Iterator[Source], min_score: float | None) -> Iterator[Detections]:
+        batch_size = 1 if self._model.tile else 256 if self._engine.hardware.on_gpu else 8
         for first in count(0, batch_size):
             if not (batch := list(islice(sources, batch_size))):
                 return
@@ -81,8 +87,9 @@ class Predictor:
 
 
 def _sources(given: Input | Iterable[Input]) -> Iterator[Source]:
+    """Pixels are copied as they arrive: by the next item, the caller may have closed the image or reused its memory."""
     if isinstance(given, Image.Image):
-        yield given
+        yield _copied(given)
     elif isinstance(given, str | os.PathLike):
         root, names = find_images(os.fspath(given))
         yield from (str(root / name) for name in names)
@@ -99,22 +106,19 @@ def _is_text(array: np.ndarray | Tensor) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.kind == "U"
 
 
+def _copied(image: Image.Image) -> Image.Image:
+    name = getattr(image, "filename", None) or "A PIL image"
+    if not image.width or not image.height:
+        raise UserError(f"{name} has no pixels.")
+    try:
+        return to_rgb(image)
+    except (*DECODE_ERRORS, AssertionError, AttributeError) as error:  # Pillow asserts that the file is still open
+        raise UserError(
+            f"{name} cannot be decoded: {str(error) or 'its file was closed before it was read'}."
+        ) from error
+
+
 def _as_picture(given: np.ndarray | Tensor) -> Image.Image:
-    """Where the shape leaves a doubt, a tensor's channels come first and an array's last."""
-    if isinstance(given, Tensor):
-        pixels, axes = (given.float() if given.is_floating_point() else given).numpy(force=True), (0, 2)
-    else:
-        pixels, axes = given, (2, 0)
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    axis = 2 if given.ndim == 2 else next((a for a in axes if pixels.ndim == 3 and pixels.shape[a] in CHANNELS), None)
-    if axis is None or not pixels.size:
-        raise UserError(f"The shape {tuple(given.shape)} is not that of an image with 1, 3 or 4 channels.")
-    white = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype == np.uint16 else 255
-    lowest, highest = float(pixels.min()), float(pixels.max())
-    if not -0.01 <= lowest <= highest <= white + 0.01:  # a resized image may overshoot a little
-        raise UserError(f"A {pixels.dtype} image must lie in 0..{white}, unnormalised, not in {lowest:g}..{highest:g}.")
-    if pixels.dtype != np.uint8:
-        pixels = (pixels.astype(np.float32) * (255 / white)).clip(0, 255).round().astype(np.uint8)
-    pixels = np.moveaxis(pixels, axis, 2)
-    # A copy, since a video reader may use the same memory for its next frame.
-    return Image.fromarray(np.array(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    if isinstance(given, np.ndarray):
+        return from_array(given)
+    return from_array((given.float() if given.is_floating_point() else given).numpy(force=True), channels_first=True)

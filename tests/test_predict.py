@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import lcl_torch
 from lcl_torch import UserError
@@ -92,6 +92,7 @@ def test_an_endless_stream_is_read_a_few_images_at_a_time(detector):
         (b"\xff\xd8", "not bytes"),
         ([None], "not NoneType"),
         ("no such.jpg", "does not exist"),
+        ("", "is empty"),
     ],
 )
 def test_what_is_not_an_image_is_refused(detector, given, cause):
@@ -104,3 +105,50 @@ def test_a_tensor_on_the_gpu_gives_the_same_boxes(tiny_run, photos):
     pixels = chw(np.asarray(Image.open(photos / "a.jpg")))
     on_gpu, on_host = lcl_torch.load(tiny_run, accelerator="gpu").predict([pixels.cuda(), pixels], min_score=0)
     np.testing.assert_allclose(on_gpu.boxes[0], on_host.boxes[0], atol=0.5)
+
+
+def test_each_frame_gets_its_own_boxes(detector, photos, tmp_path):
+    frames = [Image.open(photos / name).resize((96, 80)) for name in ("a.jpg", "b.JPG", "deep/c.jpg")]
+    frames[0].save(tmp_path / "pages.tif", save_all=True, append_images=frames[1:])
+    expected = [found.boxes.tolist() for found in detector.predict(frames, min_score=0)]
+    assert expected[0] != expected[1] != expected[2]
+
+    def opened():
+        for page in range(3):
+            with Image.open(tmp_path / "pages.tif") as image:
+                image.seek(page)
+                yield image
+
+    with Image.open(tmp_path / "pages.tif") as pages:
+        for given in (ImageSequence.Iterator(pages), opened()):
+            assert [found.boxes.tolist() for found in detector.stream(given, min_score=0)] == expected
+
+
+def test_an_image_whose_file_is_closed_is_refused(detector, photos):
+    with Image.open(photos / "a.jpg") as image:
+        pass
+    with pytest.raises(UserError, match=r"a\.jpg cannot be decoded"):
+        detector.predict(image)
+
+
+@pytest.mark.parametrize("score", [50, -0.1, float("nan"), "0.5"])
+def test_a_score_outside_0_to_1_is_refused_at_the_call(detector, score):
+    with pytest.raises(UserError, match="between 0 and 1"):
+        detector.stream([], min_score=score)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [({"device": "cpu"}, 'accelerator="cpu"'), ({"devices": 2}, "one device")]
+)
+def test_load_names_the_settings_that_it_takes(tiny_run, setting, cause):
+    with pytest.raises(UserError, match=cause):
+        lcl_torch.load(tiny_run, **setting)
+
+
+def test_the_command_lists_what_it_cannot_read(tiny_run, photos, tmp_path):
+    folder = shutil.copytree(photos, tmp_path / "new")
+    (folder / "scan.dcm").write_bytes(bytes(128) + b"DICM")
+    (folder / "day 2").symlink_to(tmp_path / "unplugged")
+    assert run_command("predict", f"run={tiny_run}", f"images={folder}", f"out={tmp_path / 'out'}", "report=false") == 0
+    skipped = (tmp_path / "out" / "skipped.csv").read_text()
+    assert "scan.dcm,DICOM files are not read" in skipped and "day 2,a link to something" in skipped

@@ -38,9 +38,15 @@ def rebuild(stored, folder):
     if described["backbone"]:
         checksum = hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
         described["backbone"] = described["backbone"] | {"checksum": checksum}
-    (folder / "model.json").write_text(json.dumps(described))
     tensors = {name: by_formula(name, shape) for name, shape in stored["shapes"].items()}
     save_file(tensors | {k: torch.tensor(v) for k, v in stored["integers"].items()}, folder / "detector.safetensors")
+    if "checksums" in described:  # spelled out, so that a change to how they are computed fails here
+        fixed = {key: described[key] for key in described.keys() - {"checksums", "thresholds"}}
+        fixed = json.loads(json.dumps(fixed | {"classes": len(described["classes"])}), parse_int=float)
+        contents = {"model.json": json.dumps(fixed, sort_keys=True).encode()}
+        contents["detector.safetensors"] = (folder / "detector.safetensors").read_bytes()
+        described["checksums"] = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    (folder / "model.json").write_text(json.dumps(described))
 
 
 def best_find(stored, folder):

@@ -1,33 +1,38 @@
-"""Find image files and decode them: upright, RGB, and no larger than needed."""
+"""Find image files, and hold those that decode. This loads no torch."""
 
 import glob
 import os
-import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
-from lcl_torch.data.limits import MAX_PIXELS
+from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode, upright_size
 from lcl_torch.errors import UserError
 
-# Listed so that they are reported as skipped, with what to do, and not passed over in silence.
-UNREAD_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".jp2"}
-SUFFIXES |= {".ppm", ".pgm", *UNREAD_SUFFIXES}
-# A file's content decides among these, not its name. Pillow knows more, some of which start other programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "JPEG2000", "AVIF")
-DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
-TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}  # by EXIF orientation
-TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
+__all__ = ["DECODE_ERRORS", "Images", "Source", "decode", "find_images", "list_images", "upright_size"]
+
+_READ = "jpg jpeg jpe jfif mpo png apng bmp gif webp avif heic heif hif tif tiff jp2 j2k jpf jpx ppm pgm pbm pnm"
+_UNREAD = {
+    "camera raw": "3fr arw cr2 cr3 crw dcr dng erf fff gpr iiq k25 kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl "
+    "sr2 srf srw x3f",
+    "JPEG XL": "jxl",
+    "JPEG XR": "jxr wdp hdp",
+    "DICOM": "dcm dicom ima",
+    "medical volume": "nii nrrd mha mhd",
+    "microscope": "czi lif lsm nd2 ndpi mrxs svs",
+    "FITS": "fits fit fts",
+    "HDR": "exr hdr pfm",
+    "image editor": "psd psb xcf",
+    "vector": "svg eps",
+    "TGA, PCX, DDS and QOI": "tga pcx dds qoi",
+}
+# Listed like any image, so that they are reported as skipped, with what to do, and not passed over in silence.
+UNREAD_SUFFIXES = {f".{suffix}": kind for kind, suffixes in _UNREAD.items() for suffix in suffixes.split()}
+SUFFIXES = {f".{suffix}" for suffix in _READ.split()} | UNREAD_SUFFIXES.keys()
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
-
-if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit refuses the photos of some phones
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-Source = str | Image.Image  # a file's path, or an image in memory
 
 
 def is_hidden(name: str) -> bool:
@@ -39,9 +44,12 @@ def suffix_of(name: str) -> str:
     return name[name.rfind(".") :].lower()
 
 
-def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
-    """Every visible file with one of the suffixes below a folder, as sorted relative paths with forward slashes."""
-    names = []
+def is_dead_link(file: Path | os.DirEntry[str]) -> bool:
+    return os.path.islink(file) and not os.path.exists(file)  # noqa: PTH110, PTH114 (these never raise)
+
+
+def _walk(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every visible file and dead link below a folder, with its relative path."""
     pending = [("", [folder.resolve()])]  # a folder, and the real paths of the way to it
     while pending:
         prefix, way = pending.pop()
@@ -54,17 +62,29 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
                 real = Path(entry.path).resolve()
                 if not any(step.is_relative_to(real) for step in way):  # a link back would be walked for ever
                     pending.append((f"{prefix}{entry.name}/", [*way, real]))
-            elif suffix_of(entry.name) in suffixes:
-                names.append(prefix + entry.name)
-    return sorted(names)
+            else:
+                yield prefix + entry.name, entry
+
+
+def list_files(folder: Path, suffixes: Collection[str] | None = None) -> list[str]:
+    """Every visible file below a folder, or those with the suffixes, as sorted relative paths with forward slashes."""
+    return sorted(name for name, _ in _walk(folder) if suffixes is None or suffix_of(name) in suffixes)
+
+
+def _may_be_image(file: Path | os.DirEntry[str]) -> bool:
+    """A dead link counts whatever its name: it may have led to a whole folder of images."""
+    return suffix_of(file.name) in SUFFIXES or (file.is_symlink() and is_dead_link(file))
 
 
 def list_images(folder: Path) -> list[str]:
-    return list_files(folder, SUFFIXES)
+    """Includes what will be skipped with a reason: dead links, and image formats that are not read."""
+    return sorted(name for name, entry in _walk(folder) if _may_be_image(entry))
 
 
 def find_images(given: str) -> tuple[Path, list[str]]:
     """The images of a file, a folder or a glob pattern: a root, and their paths relative to it."""
+    if not given.strip():
+        raise UserError("The path of the images is empty: give a file, a folder or a pattern.")
     path = Path(given).expanduser().absolute()
     if path.is_file():
         return path.parent, [path.name]
@@ -73,69 +93,12 @@ def find_images(given: str) -> tuple[Path, list[str]]:
     elif glob.escape(given) != given:
         root = next(parent for parent in path.parents if parent.is_dir())
         matches = (match.relative_to(root) for match in root.glob(path.relative_to(root).as_posix()))
-        names = sorted(
-            m.as_posix() for m in matches if m.suffix.lower() in SUFFIXES and not any(map(is_hidden, m.parts))
-        )
+        names = sorted(m.as_posix() for m in matches if _may_be_image(root / m) and not any(map(is_hidden, m.parts)))
     else:
         raise UserError(f"{path} does not exist.")
     if not names:
         raise UserError(f"{path} holds no images.")
     return root, names
-
-
-def _orientation(image: Image.Image) -> int:
-    """Damaged metadata does not cost the image."""
-    try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, struct.error):
-        return 1
-    return orientation if isinstance(orientation, int) else 1
-
-
-def upright_size(image: Image.Image) -> tuple[int, int]:
-    """(width, height) once the EXIF rotation is applied."""
-    sideways = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)  # Pillow turns TIFFs itself
-    return (image.height, image.width) if sideways else image.size
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    """A new image in upright 8-bit RGB. Transparency shows white."""
-    image.load()
-    # ImageOps.exif_transpose also writes the metadata anew, which fails on the odd tags of some cameras.
-    turn = TURNS.get(_orientation(image))
-    image = image.copy() if turn is None else image.transpose(Image.Transpose[turn])
-    image.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """16-bit photos are scaled. Images that use a narrow band, as thermal and 12-bit ones do, are stretched to it."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if low >= 0 and high < 2**16 and high - low >= 2**14:
-        low, high = 0, 2**16 - 1
-    return Image.fromarray(((values - low) * (255 / (high - low or 1))).round().astype(np.uint8))
-
-
-def open_image(path: str) -> Image.Image:
-    """Read the header only."""
-    Image.init()
-    return Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN])
-
-
-def decode(source: Source, long_side: int | None = None) -> Image.Image:
-    """With `long_side`, a JPEG is decoded at the smallest scale that is still at least that large."""
-    if isinstance(source, Image.Image):
-        return to_rgb(source)
-    with open_image(source) as image:
-        if long_side:
-            scale = long_side / max(image.size)
-            image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
-        return to_rgb(image)
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,12 @@ import PIL
 
 from lcl_torch import __version__
 from lcl_torch.data.images import Source
-from lcl_torch.features.cache import store_folder
+from lcl_torch.data.inspection import SCALING, Finding
+from lcl_torch.runtime.cache import store_folder
 from lcl_torch.runtime.hardware import cores
 from lcl_torch.runtime.prefetch import prefetch
 from lcl_torch.runtime.seeds import key_of
 from lcl_torch.runtime.store import Arrays, ArrayStore
-
-Finding = tuple[str, tuple[int, int]] | str  # the content's digest and the upright size, or why it cannot be used
 
 FEWEST_FILES = 1000  # a smaller set is quickly read, and not worth two more files in the cache
 FILES_AT_ONCE = 16  # for one thread: handing over a single file takes a good part of the time of reading it
@@ -32,7 +31,7 @@ class SurveyMemory:
     def __init__(self, cache: Path | None, files: int) -> None:
         self.store = None
         if cache and files >= FEWEST_FILES:
-            self.store = ArrayStore(store_folder(cache, "file digests", key_of(__version__, PIL.__version__)))
+            self.store = ArrayStore(store_folder(cache, "file digests", key_of(__version__, PIL.__version__, SCALING)))
 
     def findings(self, inspect: Callable[[Source], Finding], sources: Sequence[Source]) -> Iterator[Finding]:
         def find(source: Source) -> tuple[Finding, str | None]:

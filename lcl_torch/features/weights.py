@@ -1,10 +1,11 @@
-"""Pretrained timm models: from a folder, the local download cache, or huggingface.co."""
+"""Pretrained models: from a folder, the local download cache, or huggingface.co."""
 
 import hashlib
 import logging
 import os
-from collections.abc import Callable
-from contextlib import nullcontext
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,8 @@ WEIGHTS_FILE = "model.safetensors"
 RANDOM_FILLS = {"uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
 
 
-def find_weights(name: str, weights: str | None) -> Path | None:
+def find_weights(name: str, weights: str | None, revision: str | None = None) -> Path | None:
     """The weights file of a timm model, downloaded on first use. None for random weights."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import timm
 
     if ":" in name or not timm.is_model(name):
@@ -29,7 +29,8 @@ def find_weights(name: str, weights: str | None) -> Path | None:
     if weights == RANDOM:
         return None
     if weights is None:
-        return _download(name)
+        way_out = f"pass backbone.weights=FOLDER with its {WEIGHTS_FILE}"
+        return download(_repository(name), WEIGHTS_FILE, revision, what=f"The backbone {name}", way_out=way_out)
     path = Path(weights).expanduser()
     file = path / WEIGHTS_FILE if path.is_dir() else path
     if not file.is_file():
@@ -37,21 +38,58 @@ def find_weights(name: str, weights: str | None) -> Path | None:
     return file
 
 
-def _download(name: str) -> Path:
+def _repository(name: str) -> str:
     import timm
+
+    try:
+        repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
+    except RuntimeError:  # an unknown tag after the dot
+        repository = None
+    if not repository:
+        raise UserError(f"timm has no pretrained weights for the backbone {name}: pass backbone.weights=FOLDER.")
+    return repository + name if repository.endswith("/") else repository
+
+
+def download(repository: str, file: str, revision: str | None = None, *, what: str = "", way_out: str = "") -> Path:
+    """A file of a repository on huggingface.co, at a commit or else the latest. A cached one needs no network.
+
+    `what` names it in the error, and `way_out` says there what to do without a network.
+    """
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns at every retry
     try:
-        repository: Any = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
-        repository += name if repository.endswith("/") else ""
-        cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, WEIGHTS_FILE))
-    except Exception as error:  # timm, the hub and its HTTP client each have errors of their own
+        cached = try_to_load_from_cache(repository, file, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+        with _quiet_hub():
+            return Path(hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # the hub and its HTTP client each have errors of their own
         raise UserError(
-            f"The backbone {name} could not be downloaded from huggingface.co ({type(error).__name__}): "
-            f"check its name and the network, or pass backbone.weights=FOLDER with its {WEIGHTS_FILE}."
+            f"{what or f'{file} of {repository}'} could not be downloaded from huggingface.co "
+            f"({type(error).__name__}): check its name and the network{way_out and f', or {way_out}'}."
         ) from error
+
+
+@contextmanager
+def _quiet_hub() -> Iterator[None]:
+    """No warning at every retry, and no telemetry unless the user has chosen. The hub reads its variable on import."""
+    from huggingface_hub import constants
+
+    logger = logging.getLogger("huggingface_hub")
+    level, disabled = logger.level, constants.HF_HUB_DISABLE_TELEMETRY
+    logger.setLevel(logging.ERROR)
+    constants.HF_HUB_DISABLE_TELEMETRY = disabled or "HF_HUB_DISABLE_TELEMETRY" not in os.environ
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        constants.HF_HUB_DISABLE_TELEMETRY = disabled
+
+
+def revision_of(file: Path | None) -> str | None:
+    """The commit that a downloaded file is of, which the hub's cache keeps in its path. None for any other file."""
+    found = file and re.search(r"/models--[^/]+/snapshots/([0-9a-f]{40})/", file.as_posix())
+    return found[1] if found else None
 
 
 def checksum(file: Path | None) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageFile
 
-from lcl_torch.data.images import find_images, list_images, to_rgb
+from lcl_torch.data.decoding import to_rgb
+from lcl_torch.data.images import find_images, list_images
 from lcl_torch.errors import UserError
 from tests.readers.scenes import boxes_of, load, picture, refusal, write
 
@@ -123,7 +124,7 @@ def test_each_skipped_file_has_its_reason(tmp_path):
         "empty.jpg": (b"", "not an image"),
         "page.jpg": (b"<html>Not found</html>", "not an image"),
         "script.jpg": (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
-        "phone.HEIC": (b"\0\0\0\x18ftypheic", "convert it to JPEG"),
+        "phone.HEIC": (b"\0\0\0\x18ftypheic", "cannot be decoded"),
         "stopped.jpg": (whole[:-200] + bytes(5000), "truncated"),
         "large.png": (png_header(16_000, 16_000), "limit of 250,000,000 pixels"),
         "vast.png": (png_header(90_000, 90_000), "limit of 250,000,000 pixels"),
@@ -147,7 +148,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "elsewhere/back").symlink_to(tmp_path / "set")
     (tmp_path / "set/cat/up").symlink_to(tmp_path)
     (tmp_path / "set/cat/itself").symlink_to(tmp_path / "set/cat/itself")
-    assert list_images(tmp_path / "set") == ["cat/a.jpg", "dog/b.jpg"]
+    assert list_images(tmp_path / "set") == ["cat/a.jpg", "cat/itself", "dog/b.jpg"]
 
 
 def test_a_file_a_folder_or_a_pattern(tmp_path):
