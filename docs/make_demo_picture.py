@@ -4,7 +4,6 @@ lcl-train data=demo out=runs/demo detector.steps=400 detector.composites=100 det
 python docs/make_demo_picture.py runs/demo
 """
 
-import json
 import sys
 from pathlib import Path
 
@@ -12,15 +11,16 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import lcl_torch
+from lcl_torch.outputs.annotated import Box, read_annotated
 from lcl_torch.outputs.drawing import draw_boxes
-from lcl_torch.outputs.exports.annotated import Box, read_annotated
+from lcl_torch.outputs.folder import image_root
 
 COLUMNS, WIDTH, HEIGHT, GAP, HEADING = 4, 240, 180, 6, 30
 
 
 def main(run: Path) -> None:
     """The first images of each split are shown, whatever was found in them."""
-    root = Path(json.loads((run / "metrics.json").read_bytes())["image_root"])
+    root = image_root(run)
     trained, detector = read_annotated(run / "boxes.json", root), lcl_torch.load(run)
     shown, classes = trained.images[:COLUMNS], trained.classes
     new = sorted(root.glob("JPEGImages/val_*.jpg"))[:COLUMNS]

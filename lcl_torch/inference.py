@@ -1,21 +1,28 @@
 """Evaluating and predicting with a trained detector."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import find_images
+from lcl_torch.data.wording import some
 from lcl_torch.detectors.blocks import detect_in_blocks, detect_whole
+from lcl_torch.errors import UserError
+from lcl_torch.evaluation.class_names import near_miss, unmatched
 from lcl_torch.evaluation.detections import open_detections
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import EvaluateJob, PredictJob
 from lcl_torch.model import Model, load_model
 from lcl_torch.outputs.folder import evaluation_folder
+from lcl_torch.outputs.leakage import LEARNED, TrainingHashes, refuse_detected_boxes
 from lcl_torch.outputs.results import Findings
 from lcl_torch.run import Run
+from lcl_torch.runtime.progress import say
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.tags import Tags
 from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
@@ -32,7 +39,7 @@ def evaluate(job: EvaluateJob) -> Path:
             listing = engine.decide(lambda: job.data.read("val"))
             run.aim(job.out or evaluation_folder(job.run, listing.split), listing)
             model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
-            data = _opened_for(model, listing, run)
+            data = _test_set(model, listing, job, run)
         stage = run.begin(data).then("detector", data.images.digests, model.fingerprint())
         with measure("features"):
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
@@ -40,8 +47,34 @@ def evaluate(job: EvaluateJob) -> Path:
             views.prepare(detector.needs(model.backbone))
         with measure("detector"):
             boxes = detect_whole(detector, features, stage, model.tile)
+        engine.decide(lambda: refuse_detected_boxes(data, boxes))
         drawn = boxes[model.confident(boxes, job.min_score)]
         return run.finish(_scored(boxes, drawn, run.thresholds(model.thresholds), data, job), features)
+
+
+def _test_set(model: Model, listing: Listing, job: EvaluateJob, run: Run) -> Dataset:
+    """The data under the model's classes, and without its training images unless their split is asked for."""
+    assert job.run
+    tagged = [listing.tags.classes[label] for label in np.unique(listing.tags.pairs[:, 1])]
+    if near := near_miss(tagged, model.classes):
+        raise UserError(
+            f"The data's class {near[0]} is not the model's {near[1]}: rename it, "
+            "or if it is another class, list those to score in data.classes."
+        )
+    data = _opened_for(model, listing, run)
+    told, notes = len(data.notes), list(data.notes)
+    if unknown := unmatched(tagged, model.classes):
+        notes.append(f"Not among the model's classes, so taken as background: {some(unknown)}.")
+    if absent := unmatched(model.classes, [*tagged, *listing.left_out]):
+        notes.append(f"Among the model's classes, but in no image here: {some(absent)}.")
+    data = replace(data, notes=notes)
+    training = run.engine.decide(partial(TrainingHashes.read, job.run))
+    run.engine.decide(partial(training.refuse_found_boxes, data))
+    if not str(job.config["data"].get("split")).lower().startswith("train"):  # also trainval and train2017
+        data = run.engine.each(partial(training.new_images, data))
+    for note in data.notes[told:]:
+        say(f"  Warning: {note}", run.engine.leads)
+    return data
 
 
 def _evaluate_file(job: EvaluateJob, run: Run) -> Path:
@@ -84,5 +117,7 @@ def _opened_for(model: Model, listing: Listing, run: Run) -> Dataset:
 
 def _scored(boxes: Boxes, drawn: Boxes, thresholds: list[float], data: Dataset, job: EvaluateJob) -> Findings:
     scorer = Scorer(data.tags, data.truth, job.protocol or data.protocol, job.iou)
-    metrics = {"detector": scorer.detection(boxes, drawn, thresholds)}
+    metrics: dict[str, Any] = {"detector": scorer.detection(boxes, drawn, thresholds)}
+    if job.run:
+        metrics["training_images_left_out"] = list(data.skipped.values()).count(LEARNED)
     return Findings(boxes, drawn, thresholds, metrics, scorer, foreign=job.run is None)

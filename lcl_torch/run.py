@@ -1,9 +1,11 @@
 """What every command needs around its work: ranks, a folder, a meter and a dashboard."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from lcl_torch import __version__
 from lcl_torch.data.dataset import Dataset, Listing
@@ -12,16 +14,19 @@ from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import Job
 from lcl_torch.model import Model
 from lcl_torch.outputs import folder
-from lcl_torch.outputs.dashboard import WandbDashboard
+from lcl_torch.outputs.dashboard import WandbDashboard, open_dashboard
 from lcl_torch.outputs.publish import publish
 from lcl_torch.outputs.results import Findings, Results
 from lcl_torch.outputs.summary import summary
 from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.hardware import deterministic
 from lcl_torch.runtime.meter import Meter
 from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.ranks import ending_with_launcher, refuse_unused_ranks, require_shared
 from lcl_torch.runtime.stage import Stage
+
+INPUT_KEYS = {"path", "root", "lists", "detections", "images", "weights", "proposals"}  # settings, in any group
 
 
 @dataclass
@@ -47,14 +52,20 @@ class Run:
             yield cls(command, job, engine, Meter(engine.hardware), closing)
 
     def aim(self, out: Path, listing: Listing) -> None:
-        """Check that the results and the cache may be written where they are to go."""
+        """Check that the results and the cache may be written where they are to go, and can hold the data's names."""
         self.out, self.root, job = out, listing.root, self.job
 
         def check() -> None:
             for setting, place in {"out": out, "cache": job.cache}.items():
                 if place:
                     folder.keep_apart(place, setting, listing.root, listing.names, listing.scanned)
-            folder.keep_input(out, listing.root)
+            images = (listing.root / name for name in listing.names)
+            folder.keep_inputs(out, [listing.root, *_inputs(job.config)], images)
+            if data := job.config.get("data", {}).get("path"):
+                folder.keep_annotations(out, Path(str(data)).expanduser())
+            if odd := next((name for name in listing.tags.classes if printable(name) != name), None):
+                raise UserError(f"The class {printable(odd)} of {listing.root} is not named in UTF-8: rename it.")
+            job.exports.refuse_unwritable(f"{listing.root}/{name}" for name in listing.names)
             self._refuse_taken()
 
         self.engine.decide(check)
@@ -73,8 +84,8 @@ class Run:
             self._refuse_taken()  # another run may have finished there meanwhile
             say(f"Going on from the work saved in {self.out}, as far as it fits this run", engine.progress and resumes)
             if job.logger:
-                engine.dashboard = self.dashboard = WandbDashboard(job.logger, self.command, job.config, self.out)
-                self.closing.enter_context(self.dashboard.running())
+                dashboard = open_dashboard(job.logger, self.command, job.config, self.out)
+                engine.dashboard = self.dashboard = self.closing.enter_context(dashboard)
 
         engine.decide(open_folder)
         require_shared(self.out / folder.STATE, "out", engine)
@@ -98,9 +109,18 @@ class Run:
         findings = replace(findings, metrics=costs | findings.metrics)
         results = Results(**vars(findings), command=self.command, config=job.config, root=self.root, data=self.data)
         engine.gather(None)  # the saved state goes once the results are written, so no rank may still be reading it
-        engine.decide(lambda: publish(results, job, self.out, model, engine.progress))
+        engine.decide(lambda: publish(results, self.out, model, job.exports, job.report, engine.progress))
         if engine.leads:
             print(summary(results, self.out, job.exports.folders))
         if self.dashboard:
             self.dashboard.log_results(results)
         return self.out
+
+
+def _inputs(settings: dict[str, Any]) -> Iterator[Path]:
+    """The files and folders that the settings name for reading."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _inputs(value)
+        elif key in INPUT_KEYS and isinstance(value, str) and os.path.lexists(path := Path(value).expanduser()):
+            yield path

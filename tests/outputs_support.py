@@ -55,3 +55,15 @@ def true(*rows):
     """From rows of image, class, left, top, right, bottom, and optionally difficult."""
     *columns, difficult = _columns([(*row, 0)[:7] for row in rows])
     return GroundTruth(*columns, difficult.bool())
+
+
+def as_written_by_0_3_0(run):
+    """Take from a run what later releases add, and put the images' folder where 0.3.0 has it."""
+    added = ["image_root.txt", "model/training_hashes.safetensors"]
+    metrics = read_json(run / "metrics.json") | {"image_root": (run / added[0]).read_text().strip()}
+    (run / "metrics.json").write_text(json.dumps(metrics))
+    for name in added:
+        (run / name).unlink()
+    listed = read_json(run / ".lcl_torch_files.json")
+    (run / ".lcl_torch_files.json").write_text(json.dumps({name: None for name in listed if name not in added}))
+    return run

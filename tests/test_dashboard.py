@@ -28,6 +28,9 @@ def server(tmp_path, monkeypatch):
 
 def test_wandb_logs_offline_without_a_prompt_or_a_connection(demo, server, tmp_path, capsys):
     run = lcl_torch.train(demo, out=tmp_path / "run", logger="wandb", **TINY, **{"logger.images": 3})
+    assert {name for name in os.environ if name.startswith("WANDB_")} == {
+        f"WANDB_{name}" for name in ("BASE_URL", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR")
+    }
     assert "wandb sync" in capsys.readouterr().err
     (logged,) = run.glob("wandb/offline-run-*")
     stream = next(logged.glob("*.wandb")).read_bytes()

@@ -15,9 +15,9 @@ import lcl_torch
 from lcl_torch import UserError
 from lcl_torch.data.dataset import open_dataset
 from lcl_torch.data.readers import DataSource
+from lcl_torch.outputs.annotated import Box, plain_stems
 from lcl_torch.outputs.coco import write_coco
 from lcl_torch.outputs.drawing import class_colour
-from lcl_torch.outputs.exports.annotated import Box, plain_stems
 from lcl_torch.outputs.exports.formats import WRITERS
 from lcl_torch.outputs.spreadsheet import as_text, from_text
 from lcl_torch.structures.tags import class_key

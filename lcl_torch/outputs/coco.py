@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lcl_torch import __version__
-from lcl_torch.outputs.exports.annotated import Box
+from lcl_torch.outputs.annotated import Box
 
 
 def write_coco(

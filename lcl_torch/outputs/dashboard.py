@@ -14,17 +14,34 @@ from lcl_torch.outputs.dashboard_settings import WandbSettings
 from lcl_torch.outputs.manifest import Manifest, files_below
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.scores import list_scores
+from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.progress import say
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 IMAGE_SIDE = 512
+ERROR_REPORTING, SERVICE = "WANDB_ERROR_REPORTING", "WANDB_SERVICE"  # we set the first, and wandb the second
+
+
+@contextmanager
+def open_dashboard(
+    settings: WandbSettings, command: str, config: dict[str, Any], out: Path
+) -> Iterator["WandbDashboard"]:
+    """A running dashboard. Afterwards the environment variables are as they were."""
+    unset = {ERROR_REPORTING, SERVICE} - os.environ.keys()
+    os.environ.setdefault(ERROR_REPORTING, "false")
+    try:
+        dashboard = WandbDashboard(settings, command, config, out)
+        with dashboard.running():
+            yield dashboard
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
 
 
 class WandbDashboard:
     """An `Engine.dashboard`. Only the leading rank has one."""
 
     def __init__(self, settings: WandbSettings, command: str, config: dict[str, Any], out: Path) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
         self._wandb, self._settings, self._out, self._curves = wandb, settings, out, set[str]()
@@ -35,7 +52,7 @@ class WandbDashboard:
             self._run = wandb.init(
                 project=settings.project,
                 entity=settings.entity,
-                name=settings.name or "/".join(out.parts[-2:]),
+                name=printable(settings.name or "/".join(out.parts[-2:])),
                 job_type=command,
                 config=config,
                 dir=out,
@@ -102,7 +119,9 @@ class WandbDashboard:
 
         tables = {"found": results.boxes, "true": results.data.truth}
         layers = {name: layer(table) for name, table in tables.items() if table is not None}
-        return self._wandb.Image(picture, boxes=layers, caption=results.data.images.names[image], file_type="jpg")
+        return self._wandb.Image(
+            picture, boxes=layers, caption=printable(results.data.images.names[image]), file_type="jpg"
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
-from lcl_torch.outputs.exports.annotated import Box
+from lcl_torch.outputs.annotated import Box
 
 GOLDEN_RATIO = 0.618034  # a step that keeps any few hues in a row far apart
 LONGEST_CAPTION = 40

@@ -3,20 +3,24 @@
 Results are written to a draft and moved in when they are whole, so a run that fails costs nothing.
 """
 
+import json
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from lcl_torch.errors import UserError
-from lcl_torch.outputs.exports.annotated import plain_stems
+from lcl_torch.outputs.annotated import plain_stems
 from lcl_torch.outputs.manifest import EXPORT, NAME, Manifest, files_below
 from lcl_torch.runtime.files import remove_scratch, writing
 
 METRICS = "metrics.json"  # moved in last: it marks a finished run
 BOXES, IMAGES, SKIPPED, CONFIG, REPORT = "boxes.json", "images.csv", "skipped.csv", "config.yaml", "report.html"
 MODEL, DRAWN, EVALUATIONS, STATE = "model", "drawn", "eval", "state"
+IMAGE_ROOT = "image_root.txt"  # apart from the files that people share, as it is an absolute path
 STATE_MARK = ".lcl_torch"  # in `state`, so that a folder of the user's own with that name is never removed
 STATE_LOCK, LOCK_SECONDS = ".lock", 1.0
 
@@ -29,28 +33,51 @@ def keep_apart(folder: Path, setting: str, root: Path, names: Sequence[str], sca
         raise UserError(f"{setting}={folder} lies among the images of {root}: choose a folder outside them.")
 
 
-def keep_input(out: Path, given: Path) -> None:
-    """Refuse input that lies where results go, such as an export of the run that is to be replaced."""
-    for part in (EXPORT, DRAWN, EVALUATIONS, MODEL, STATE):
-        if given.resolve().is_relative_to(out.resolve() / part):
-            raise UserError(f"{given} is read, but lies in {out / part}, which is for results: choose another out.")
+def keep_inputs(out: Path, given: Iterable[Path], images: Iterable[Path], parts: Sequence[str] | None = None) -> None:
+    """Refuse input that new results would replace: all that is in `out`, or only its subfolders `parts`."""
+    home, manifest = out.resolve(), Manifest(out)
+    folders = [home / part for part in parts or (EXPORT, DRAWN, EVALUATIONS, MODEL, STATE)]
+    listed = {home / name for name in manifest.within(parts)}
+    # Following every image's links is slow, and only these folders can hold one.
+    for path in chain(given, images if any(folder.exists() for folder in folders) else ()):
+        for real in (path.resolve(), path.parent.resolve() / path.name):  # a link's target, and the link
+            if taken := next((folder for folder in folders if real.is_relative_to(folder)), None):
+                raise UserError(f"{path} is read, but lies in {taken}, which is for results: choose another out.")
+            if real in listed:
+                raise UserError(f"{path} is read, but the new results would replace it: choose another out.")
+
+
+def keep_annotations(out: Path, data: Path) -> None:
+    """In a folder of results, a reader may take `images.csv` or `boxes.json` for the data."""
+    if data.resolve() == out.resolve() and (out / METRICS).exists():
+        raise UserError(f"{data} is read, but its results would go: name the file in it, or choose another out.")
+
+
+def image_root(run: Path) -> Path | None:
+    """The folder that a run's image names are relative to. Up to 0.3.0, `metrics.json` held it."""
+    with suppress(FileNotFoundError):
+        return Path(os.fsdecode((run / IMAGE_ROOT).read_bytes().rstrip(b"\r\n")))
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        return Path(json.loads((run / METRICS).read_bytes())["image_root"])
+    return None
 
 
 def refuse_taken(out: Path, overwrite: bool, trains: bool, exports: Sequence[str] = ()) -> None:
-    """Refuse to replace anything unasked. This only reads, so it can come before all else."""
+    """Refuse to replace results unasked, and other files at all. This only reads, so it can come before all else."""
     if file := next((path for path in (out, *out.parents) if path.is_file()), None):
         raise UserError(f"out={out} cannot be a folder: {file} is a file.")
     if not trains and (out / MODEL).is_dir():
         raise UserError(f"out={out} holds a trained model, whose results would be lost: choose another folder.")
+    state, manifest = out / STATE, Manifest(out)
+    manifest.refuse_foreign([METRICS, BOXES, IMAGES, SKIPPED, CONFIG, REPORT, IMAGE_ROOT, MODEL, *exports])
     if (out / METRICS).exists() and not overwrite:
         way_out = "lcl-export adds exports to them" if exports else "choose another out"
         raise UserError(f"{out} already holds finished results: {way_out}, or pass overwrite=true.")
-    state, manifest = out / STATE, Manifest(out)
     unfinished = (state / STATE_MARK).exists()
     if state.exists() and not unfinished and any(state.iterdir()):
         raise UserError(f"{state} is not the saved state of a run: move it, or choose another out.")
-    for name in () if overwrite else (BOXES, IMAGES, SKIPPED, CONFIG, REPORT, MODEL, *exports, *manifest.files):
-        if (out / name).exists() and not (unfinished and (name in manifest.files or manifest.within([name]))):
+    for name in () if overwrite or unfinished else (*exports, *manifest.files):
+        if (out / name).exists():
             raise UserError(f"{out} already holds {name}: choose another out, or pass overwrite=true.")
     for own in _manifests(out):
         own.refuse_edited()
@@ -100,6 +127,7 @@ def replacing_results(out: Path) -> Iterator[Path]:
     manifest, *evaluations = _manifests(out)
     for own in (manifest, *evaluations):
         own.refuse_edited()
+    manifest.refuse_foreign(files_below(draft))
     (out / METRICS).unlink(missing_ok=True)
     for own in (manifest, *evaluations):
         own.remove()
@@ -119,7 +147,9 @@ def adding(out: Path, parts: Sequence[str], overwrite: bool) -> Iterator[Path]:
     manifest = Manifest(out)
     manifest.refuse_edited(parts)
     with tempfile.TemporaryDirectory(prefix=".draft", dir=out) as draft:
-        yield Path(draft)
+        with writing(out):
+            yield Path(draft)
+        manifest.refuse_foreign(files_below(Path(draft)))
         manifest.remove(parts)
         _move_in(Path(draft), manifest)
 

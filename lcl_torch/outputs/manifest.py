@@ -1,6 +1,7 @@
-"""The list of the files that were written in a folder. Nothing else in it is ever removed."""
+"""The list of the files that were written in a folder. Nothing else in it is ever replaced or removed."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from lcl_torch.runtime.files import write_text
 
 NAME = ".lcl_torch_files.json"
 EXPORT = "export"
-ANNOTATION_SUFFIXES = {".json", ".txt", ".xml", ".csv", ".yaml"}
+EDITABLE_SUFFIXES = {".json", ".txt", ".xml", ".csv", ".yaml"}
 
 
 def files_below(folder: Path, below: Path | None = None) -> list[str]:
@@ -21,7 +22,7 @@ def files_below(folder: Path, below: Path | None = None) -> list[str]:
 
 
 class Manifest:
-    """Exported annotations have a checksum too: people correct them in place, and then they are theirs."""
+    """Tables, labels and settings have a checksum too: people correct them in place, and then they are theirs."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -40,15 +41,28 @@ class Manifest:
         for name in self.within(parts):
             file = self.folder / name
             if self.files[name] is not None and file.is_file() and zlib.crc32(file.read_bytes()) != self.files[name]:
+                raise UserError(f"{file} was edited after it was written: move it away, or choose another out.")
+
+    def refuse_foreign(self, names: Iterable[str]) -> None:
+        """Refuse to write these files or subfolders where something lies that is not listed."""
+        for name in names:
+            path = self.folder / name
+            if name in self.files and not path.is_dir():
+                continue
+            if path.is_dir() and not path.suffix and (self.within([name]) or not any(path.iterdir())):
+                continue
+            taken = next(place for place in (path, *path.parents) if os.path.lexists(place))
+            if taken == path or not taken.is_dir():
                 raise UserError(
-                    f"{file} was edited after it was exported: move that export away, or choose another out."
+                    f"{self.folder} already holds {os.path.relpath(taken, self.folder)}, which is not among the "
+                    "results written there: move it away, or choose another out."
                 )
 
     def add(self, names: Iterable[str], source: Path | None = None) -> None:
         """List files that are in the folder, or that are about to move there from `source`."""
         for name in names:
-            checked = name.startswith(f"{EXPORT}/") and Path(name).suffix in ANNOTATION_SUFFIXES
-            self.files[name] = zlib.crc32(((source or self.folder) / name).read_bytes()) if checked else None
+            checked = Path(name).suffix in EDITABLE_SUFFIXES
+            self.files[name] = zlib.crc32((source / name).read_bytes()) if source and checked else None
         write_text(self.folder / NAME, json.dumps(self.files, indent=0))
 
     def remove(self, parts: Sequence[str] | None = None) -> None:

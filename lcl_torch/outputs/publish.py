@@ -1,6 +1,7 @@
 """Write a command's results."""
 
 import json
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -8,10 +9,11 @@ from pathlib import Path
 import yaml
 
 from lcl_torch import __version__
-from lcl_torch.jobs import Job
 from lcl_torch.model import Model
 from lcl_torch.outputs import folder
-from lcl_torch.outputs.exports.annotated import read_annotated
+from lcl_torch.outputs.annotated import read_annotated
+from lcl_torch.outputs.exports.export import Exports
+from lcl_torch.outputs.leakage import TrainingHashes
 from lcl_torch.outputs.report.page import write_report
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.spreadsheet import write_csv
@@ -20,19 +22,21 @@ from lcl_torch.outputs.tables import write_boxes, write_images_table
 LIBRARIES = ("torch", "torchvision", "timm", "pytorch-lightning", "hydra-core", "numpy", "pillow")
 
 
-def publish(results: Results, job: Job, out: Path, model: Model | None, progress: bool) -> None:
+def publish(results: Results, out: Path, model: Model | None, exports: Exports, report: bool, progress: bool) -> None:
     with folder.replacing_results(out) as draft:
         if model:
             model.save(draft / folder.MODEL)
+            TrainingHashes.of(results.data.images, results.learned, results.boxes).save(draft / folder.MODEL)
         if not results.foreign:
             write_boxes(results, draft / folder.BOXES)
         write_images_table(results, draft / folder.IMAGES)
         if results.data.skipped:
             write_csv(draft / folder.SKIPPED, ("image", "reason"), sorted(results.data.skipped.items()))
-        if job.exports.folders:
-            job.exports.write(read_annotated(draft / folder.BOXES, results.root), draft, out, progress)
-        if job.report:
+        if exports.folders:
+            exports.write(read_annotated(draft / folder.BOXES, results.root), draft, out, progress)
+        if report:
             write_report(results, draft / folder.REPORT)
         versions = {"lcl_torch": __version__, "python": platform.python_version(), **{n: version(n) for n in LIBRARIES}}
         (draft / folder.CONFIG).write_text(yaml.safe_dump({**results.config, "versions": versions}, sort_keys=False))
-        (draft / folder.METRICS).write_text(json.dumps({**results.metrics, "image_root": str(results.root)}, indent=2))
+        (draft / folder.IMAGE_ROOT).write_bytes(os.fsencode(results.root) + b"\n")
+        (draft / folder.METRICS).write_text(json.dumps(results.metrics, indent=2))

@@ -27,6 +27,8 @@ class Findings:
     foreign: bool = False  # whether the boxes are another tool's
     suspect: frozenset[Pair] = frozenset()  # the tags that were judged wrong
     wrong: np.ndarray | None = None  # for each of the tags' `pairs`: how likely it is wrong, or NaN if not audited
+    learned: np.ndarray | None = None  # the images that training learned from, if not all
+    group: np.ndarray | None = None  # [images]: the tags' groups joined with the audit's near twins
     categories: list[Category] = field(default_factory=list)
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
 

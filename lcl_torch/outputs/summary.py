@@ -7,6 +7,7 @@ from pathlib import Path
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.scores import list_scores
+from lcl_torch.runtime.files import printable
 
 
 def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
@@ -27,4 +28,5 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
         folder.MODEL: "for lcl-predict and lcl-evaluate" if "detector" in results.metrics["stages"] else "no detector",
         **dict.fromkeys(exports, ""),
     }
-    return "\n".join(lines + [f"  {name:<14}{what}".rstrip() for name, what in about.items() if (out / name).exists()])
+    lines += [f"  {name:<14}{what}".rstrip() for name, what in about.items() if (out / name).exists()]
+    return printable("\n".join(lines))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from lcl_torch.outputs.annotated import Box
 from lcl_torch.outputs.coco import write_coco
-from lcl_torch.outputs.exports.annotated import Box
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.spreadsheet import write_csv
 

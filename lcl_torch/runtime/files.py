@@ -36,6 +36,11 @@ def remove_scratch(folder: Path, pattern: str) -> None:
         file.unlink()
 
 
+def printable(text: str) -> str:
+    """Python holds the bytes of a file name that is not UTF-8 as surrogates, which no output takes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -1,15 +1,16 @@
 """Write the exports that were asked for, with a run or after it."""
 
-import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from lcl_torch.errors import UserError
 from lcl_torch.outputs import folder
-from lcl_torch.outputs.exports.annotated import Annotated, read_annotated
+from lcl_torch.outputs.annotated import Annotated, read_annotated
 from lcl_torch.outputs.exports.formats import WRITERS
 from lcl_torch.outputs.exports.pictures import Pictures
+from lcl_torch.runtime.files import printable
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Exports:
     def folders(self) -> list[str]:
         """What they fill, in the results' folder."""
         return [f"{folder.EXPORT}/{name}" for name in dict.fromkeys(self.export)] + [folder.DRAWN] * self.draw
+
+    def refuse_unwritable(self, paths: Iterable[str]) -> None:
+        """The table holds the images' own paths, while the other formats give their copies plain names."""
+        if "csv" in self.export and (odd := next((path for path in paths if printable(path) != path), None)):
+            raise UserError(f"export=csv cannot name {printable(odd)}, which is not in UTF-8: rename it.")
 
     def write(self, annotated: Annotated, draft: Path, out: Path, progress: bool) -> None:
         """Into `draft`, whose content is then to move to `out`."""
@@ -54,21 +60,16 @@ def export(job: ExportJob) -> Path:
         raise UserError(f"There is nothing to write: pass export=[{','.join(WRITERS)}] or some of them, or draw=true.")
     if not all((job.run / name).is_file() for name in (folder.METRICS, folder.BOXES)):
         raise UserError(f"{job.run} is not a finished run: it needs {folder.METRICS} and {folder.BOXES}.")
-    root = job.images or _image_root(job.run / folder.METRICS)
+    if not (root := job.images or folder.image_root(job.run)):
+        raise UserError(f"{job.run} does not say where the images are: pass images=FOLDER.")
     annotated = read_annotated(job.run / folder.BOXES, root, job.min_score)
     sources = [image.source for image in annotated.images]
     if gone := next((source for source in sources if not source.is_file()), None):
         raise UserError(f"{gone} does not exist: if the images have moved from {root}, pass images=FOLDER.")
     folder.keep_apart(job.out, "out", root, [source.as_posix() for source in sources], scanned=False)
-    folder.keep_input(job.out, root)
+    folder.keep_inputs(job.out, [root, job.run], sources, job.exports.folders)
+    job.exports.refuse_unwritable(map(str, sources))
     with folder.adding(job.out, job.exports.folders, job.overwrite) as draft:
         job.exports.write(annotated, draft, job.out, progress=True)
-    print("\n".join(f"Wrote {job.out / name}" for name in job.exports.folders))
+    print(printable("\n".join(f"Wrote {job.out / name}" for name in job.exports.folders)))
     return job.out
-
-
-def _image_root(file: Path) -> Path:
-    try:
-        return Path(json.loads(file.read_bytes())["image_root"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{file} does not say where the images are: pass images=FOLDER.") from error

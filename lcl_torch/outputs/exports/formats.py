@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import yaml
 
 from lcl_torch import __version__
+from lcl_torch.outputs.annotated import Annotated, AnnotatedImage, Box
 from lcl_torch.outputs.coco import write_coco
-from lcl_torch.outputs.exports.annotated import Annotated, AnnotatedImage, Box
 from lcl_torch.outputs.exports.pictures import Pictures
 from lcl_torch.outputs.spreadsheet import write_csv
 

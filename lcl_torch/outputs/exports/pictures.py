@@ -1,5 +1,6 @@
 """The images of an export: the originals where any tool can read them, upright JPEGs where not."""
 
+import io
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,14 +14,16 @@ from PIL import ExifTags, Image
 from lcl_torch.data.images import DECODE_ERRORS, decode
 from lcl_torch.errors import UserError
 from lcl_torch.features.cache import check_room
+from lcl_torch.outputs.annotated import Annotated, AnnotatedImage
 from lcl_torch.outputs.drawing import draw_boxes
-from lcl_torch.outputs.exports.annotated import Annotated, AnnotatedImage
+from lcl_torch.outputs.origin import COMMENT, original_digest
+from lcl_torch.runtime.files import writing
 from lcl_torch.runtime.progress import progress_bar
 
 T = TypeVar("T")
 
 SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
-QUALITY = 95
+QUALITY, DRAWN_QUALITY = 95, 90
 THREADS = 4
 
 
@@ -40,7 +43,7 @@ class Pictures:
                 as_it_is = plain and opened.size == (image.width, image.height)
             file = folder / (image.stem + SUFFIXES[str(opened.format) if as_it_is else "JPEG"])
             if not as_it_is:
-                _upright(image).save(file, quality=QUALITY)
+                _save_jpeg(_upright(image), image, file, QUALITY)
             elif self.link:
                 file.symlink_to(image.source.resolve())
             else:
@@ -55,9 +58,8 @@ class Pictures:
         """A copy of every image with its boxes on it."""
 
         def draw_one(image: AnnotatedImage) -> None:
-            draw_boxes(_upright(image), image.boxes, self.annotated.classes).save(
-                folder / f"{image.stem}.jpg", quality=90
-            )
+            picture = draw_boxes(_upright(image), image.boxes, self.annotated.classes)
+            _save_jpeg(picture, image, folder / f"{image.stem}.jpg", DRAWN_QUALITY)
 
         self._check_room(folder, "leave out draw=true, or pass an out on a larger disk")
         self._each(draw_one, folder, "drawing boxes")
@@ -82,6 +84,13 @@ def _reading(image: AnnotatedImage) -> Iterator[None]:
         yield
     except DECODE_ERRORS as error:
         raise UserError(f"{image.source} could be read when its boxes were found, but not now: {error}.") from error
+
+
+def _save_jpeg(picture: Image.Image, original: AnnotatedImage, file: Path, quality: int) -> None:
+    encoded = io.BytesIO()  # given a file, Pillow does not notice a write that stops short
+    picture.save(encoded, "JPEG", quality=quality, comment=COMMENT + original_digest(original.source).encode())
+    with writing(file):
+        file.write_bytes(encoded.getbuffer())
 
 
 def _upright(image: AnnotatedImage) -> Image.Image:
