@@ -1,11 +1,11 @@
-"""Any network, by AdamW and, for the matrices that are named, by Muon."""
+"""Train any network by AdamW, and chosen matrices by Muon, with a linear warm-up and a cosine decay."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, LinearLR
 
 from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.learners.muon import Muon
@@ -29,14 +29,21 @@ class NetworkLearner(Learner):
         dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
-        self.network, self.losses, self.steps = network, losses, steps
+        self.network, self.losses = network, losses
         self.weights = list(network.parameters())
         rest = [w for w in self.weights if not any(w is other for other in by_muon)]
         matrices, others = [w for w in rest if w.ndim > 1], [w for w in rest if w.ndim <= 1]
         groups = [{"params": matrices, "weight_decay": weight_decay}, {"params": others, "weight_decay": 0.0}]
-        self.descents: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), fused=True)]
+        self.own_optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), fused=True)
+        ]
         if by_muon:
-            self.descents.append(Muon(by_muon, MUON_BOOST * rate, weight_decay, dtype))
+            self.own_optimizers.append(Muon(by_muon, MUON_BOOST * rate, weight_decay, dtype))
+        warm_up = max(1, round(WARM_UP_SHARE * steps))
+        self.schedulers = [
+            ChainedScheduler([LinearLR(own, 1 / warm_up, total_iters=warm_up), CosineAnnealingLR(own, steps)])
+            for own in self.own_optimizers
+        ]
 
     def sums(self, batch: Any) -> Sums:
         with torch.enable_grad():
@@ -47,21 +54,24 @@ class NetworkLearner(Learner):
 
     def update(self, sums: Sums, batch: Any) -> None:
         gradient: Tensor = sums.pop("gradient")
-        gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp_max(1)
         for weight, part in zip(self.weights, gradient.split([w.numel() for w in self.weights]), strict=True):
             weight.grad = part.view_as(weight)
-        progress = (self.steps_done + 0.5) / self.steps
-        share = min(progress / WARM_UP_SHARE, (1 + math.cos(math.pi * progress)) / 2)
-        for descent in self.descents:
-            for group in descent.param_groups:
-                group["lr"] = descent.defaults["lr"] * share
-            descent.step()
+        nn.utils.clip_grads_with_norm_(self.weights, MAX_GRADIENT_NORM, gradient.norm())
+        for optimizer, scheduler in zip(self.own_optimizers, self.schedulers, strict=True):
+            optimizer.step()
+            scheduler.step()
         self.curves = sums
 
     def snapshot(self) -> dict[str, Any]:
-        return {**super().snapshot(), "descents": [descent.state_dict() for descent in self.descents]}
+        return {
+            **super().snapshot(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.own_optimizers],
+            "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
+        }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         super().restore(snapshot)
-        for descent, state in zip(self.descents, snapshot["descents"], strict=True):
-            descent.load_state_dict(state)
+        for optimizer, state in zip(self.own_optimizers, snapshot["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        for scheduler, state in zip(self.schedulers, snapshot["schedulers"], strict=True):
+            scheduler.load_state_dict(state)
