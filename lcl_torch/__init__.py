@@ -7,9 +7,9 @@ __version__ = "0.3.0"
 
 # Imported on first use, so that the command line starts without loading torch.
 _HOMES = {
-    "KMeans": "learners.estimators",
-    "LinearSVM": "learners.estimators",
-    "PLSA": "learners.estimators",
+    "KMeans": "papers.lcl.learners.estimators",
+    "LinearSVM": "papers.lcl.learners.estimators",
+    "PLSA": "papers.lcl.learners.estimators",
     "UserError": "errors",
     "evaluate": "api",
     "export": "api",

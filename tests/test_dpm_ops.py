@@ -4,9 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy.optimize import minimize
 
-from lcl_torch.learners.svm import ROUNDING, SupportVectorMachines, Table
 from lcl_torch.papers.lcl.dpm.distance_transform import best_moves, distance_transform
 from lcl_torch.papers.lcl.dpm.hog import MIRRORED, hog
 from lcl_torch.papers.lcl.dpm.pyramid import GAP, Pyramid, View
@@ -89,26 +87,6 @@ def test_each_level_of_a_sheet_is_as_if_alone(grids):
         torch.testing.assert_close(sheet.cells[0][top : top + len(alone), left : left + alone.shape[1]], alone)
         assert sheet.boxes(corner[None], grid).tolist() == [region.tolist()]
     assert sheet.fits(torch.tensor([[4, 4]])).sum() == sum((rows + GAP) * (columns + GAP) for rows, columns in grids)
-
-
-def test_the_svms_reach_the_optimum_that_scipy_finds():
-    generator = torch.Generator().manual_seed(0)
-    x, prior = torch.randn(2, 60, 5, generator=generator), torch.tensor([0.5, 0, 0, 0, -1])
-    y = (x[..., 0] - x[..., 1] + torch.randn(2, 60, generator=generator)).sign()
-    y[1, 40:] = 0
-    floor, costs = torch.tensor([-torch.inf, 0.1, *[-torch.inf] * 3]), torch.tensor([0.05, 0.3])
-    learner = SupportVectorMachines(torch.zeros(2, 5), prior, floor, costs)
-    for _ in range(150):
-        learner.learn(Table(x, y))
-
-    def objective(w, row):
-        short = (1 - y[row].numpy() * (x[row].numpy() @ w))[y[row].numpy() != 0].clip(min=0)
-        hinge = np.where(short < ROUNDING, short**2 / (2 * ROUNDING), short - ROUNDING / 2)
-        return np.square(w - prior.numpy()).sum() / 2 + costs[row].item() * hinge.sum()
-
-    for row in range(2):
-        best = minimize(objective, np.ones(5), args=(row,), bounds=[(least, None) for least in floor.tolist()])
-        np.testing.assert_allclose(learner.weights[row], best.x, atol=2e-3)
 
 
 @pytest.mark.gpu

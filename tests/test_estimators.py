@@ -5,15 +5,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import minimize
 from sklearn import cluster, decomposition, svm
 
 from lcl_torch import PLSA, KMeans, LinearSVM, UserError
-from lcl_torch.learners import estimators
 from lcl_torch.learners.kmeans import GroupedPoints
-from lcl_torch.learners.plsa import OfflinePLSA, OnlinePLSA
-from lcl_torch.learners.squared_hinge import Examples, OfflineSVM, OnlineSVM, PreconditionedSVM
+from lcl_torch.learners.plsa import OnlinePLSA
 from lcl_torch.ops import plsa
-from lcl_torch.ops.svm import balanced, penalised, svm_sums
+from lcl_torch.papers.lcl.learners import estimators
+from lcl_torch.papers.lcl.learners.hinge import balanced, svm_sums
+from lcl_torch.papers.lcl.learners.plsa import OfflinePLSA
+from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM, OnlineSVM
 
 PRECISIONS = pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 
@@ -129,7 +131,7 @@ def svm_objective(model, x, labels):
 
 
 @pytest.mark.parametrize("order", ["sorted", "in turns", "no signal", "outliers"])
-def test_on_many_rows_two_passes_come_near_the_optimum(order, monkeypatch):
+def test_on_many_rows_the_start_on_a_sample_gains_and_leaves_the_optimum_the_same(order, monkeypatch):
     labels = torch.arange(12_000) // 2000 if order == "sorted" else torch.arange(12_000) % 6
     torch.manual_seed(0)
     x = (
@@ -137,12 +139,35 @@ def test_on_many_rows_two_passes_come_near_the_optimum(order, monkeypatch):
         + torch.randn(12_000, 40) * torch.linspace(0.2, 3, 40)
         + (order != "no signal") * torch.randn(6, 40)[labels] / 3
     )
-    x[1::1100] += 100 * torch.randn(11, 40) * (order == "outliers")  # none is in the sample that sets the rates
+    x[1::1100] += 100 * torch.randn(11, 40) * (order == "outliers")  # none is in the sample that sets the scale
     quick, full = (svm_objective(LinearSVM(0.05, passes).fit(x, labels), x, labels) for passes in (2, 200))
-    monkeypatch.setattr(estimators, "SGD_ROWS", 10**9)
-    best = svm_objective(LinearSVM(0.05).fit(x, labels), x, labels)
+    monkeypatch.setattr(estimators, "MANY_ROWS", 10**9)
+    plain, best = (svm_objective(LinearSVM(0.05, passes).fit(x, labels), x, labels) for passes in (2, 200))
     assert full <= 1.005 * best
-    assert quick <= (100 if order == "outliers" else 1.02) * best  # unchecked, their steps grow without end
+    assert order in ("no signal", "outliers") or quick < 0.9 * plain
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.3, np.inf]))
+def test_with_a_prior_and_floors_svms_reach_the_optimum_that_scipy_finds(seed, knee):
+    generator = torch.Generator().manual_seed(seed)
+    x, prior = torch.randn(2, 60, 4, generator=generator), torch.tensor([0.5, 0, 0, 0, -1])
+    target = (x[..., 0] - x[..., 1] + torch.randn(2, 60, generator=generator)).sign() / 60
+    target[1, 40:] = 0
+    floor = torch.tensor([0.1, 0.1, 0, -torch.inf, -torch.inf])
+    penalty = 0.01 + torch.rand(2, 1, 5, generator=generator) / 5
+    learner = OfflineSVM(torch.zeros(2, 1, 5), penalty, prior, floor, knee)
+    for _ in range(45):
+        learner.learn(Examples(x, target[..., None]))
+
+    def objective(w, row):
+        slack = (1 - target[row].sign().numpy() * (x[row].numpy() @ w[:-1] + w[-1])).clip(min=0)
+        loss = slack**2 - (slack - knee).clip(min=0) ** 2
+        return penalty[row, 0].numpy() @ (w - prior.numpy()) ** 2 / 2 + target[row].abs().numpy() @ loss
+
+    for row in range(2):
+        best = minimize(objective, np.ones(5), args=(row,), bounds=[(least, None) for least in floor.tolist()])
+        np.testing.assert_allclose(learner.models[row, 0], best.x, atol=5e-3)
+        assert learner.objective[row].item() == pytest.approx(best.fun, rel=1e-4)
 
 
 @pytest.mark.parametrize("penalty", [0, 1e-3])
@@ -151,16 +176,18 @@ def test_many_equal_rows_give_the_best_bias(penalty):
     torch.testing.assert_close(model.intercept_, torch.tensor([0.5, -0.5]), atol=0.01, rtol=0)
 
 
-def test_preconditioned_sgd_adds_up_over_ranks_and_resumes():
+def test_l_bfgs_adds_up_over_ranks_and_resumes():
     x, labels = map(torch.tensor, blobs())
     x, target = x - x.mean(dim=0), torch.where(labels[:, None] == torch.arange(6), 1, -1) / len(x)
-    whole, shared, resumed = (PreconditionedSVM(torch.zeros(6, 13), x, len(x), 0.1, 4) for _ in range(3))
-    whole.learn(Examples(x, target))
-    first, second = (shared.sums(Examples(x[rank::2], target[rank::2])) for rank in range(2))
-    shared.update({name: first[name] + second[name] for name in first}, None)
+    whole, shared, resumed = (OfflineSVM(torch.zeros(6, 13), 0.1) for _ in range(3))
+    for _ in range(6):
+        whole.learn(Examples(x, target))
+        first, second = (shared.sums(Examples(x[rank::2], target[rank::2])) for rank in range(2))
+        shared.update({name: first[name] + second[name] for name in first}, None)
+    assert whole.models.abs().max() > 0.1
     torch.testing.assert_close(shared.models, whole.models)
     resumed.restore(whole.snapshot())
-    for learner in (whole, resumed):
+    for learner in (whole, resumed) * 3:
         learner.learn(Examples(x, target))
     assert torch.equal(resumed.models, whole.models)
 
@@ -170,14 +197,14 @@ def test_sgd_reaches_the_objective_of_the_offline_solver():
     x, member = torch.tensor(x - 300) / 10, (torch.tensor(labels)[:, None] == torch.arange(6)).float()
     whole, offline, online = (
         Examples(x, balanced(member, 1 - member)),
-        OfflineSVM((6,), 12, 0.1),
+        OfflineSVM(torch.zeros(6, 13), 0.1),
         OnlineSVM(6, 12, 0.1, 120),
     )
     for step in range(120):
         rows = slice(step % 3, None, 3)
         offline.learn(whole)
         online.learn(Examples(x[rows], 3 * whole.target[rows]))
-    _, objective = penalised(online.models, *svm_sums(x, online.models, whole.target), 0.1)
+    objective = svm_sums(x, online.models, whole.target)[1] + 0.1 / 2 * online.models[:, :-1].square().sum(dim=1)
     torch.testing.assert_close(objective, offline.objective[:, 0], rtol=0.01, atol=0)
 
 

@@ -9,7 +9,7 @@ import torch
 import lcl_torch
 from benchmarks.calls.tables import Calls
 from lcl_torch.data.demo import write_demo
-from lcl_torch.learners.estimators import PLSA, KMeans, LinearSVM
+from lcl_torch.papers.lcl.learners.estimators import PLSA, KMeans, LinearSVM
 from lcl_torch.runtime.seeds import torch_rng
 
 WIDTH, K = 384, 30

@@ -27,9 +27,9 @@ from lcl_torch.features.bank import FeatureBank
 from lcl_torch.learners.base import Learner
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
 from lcl_torch.learners.network import NetworkLearner
-from lcl_torch.learners.plsa import OfflinePLSA
-from lcl_torch.learners.squared_hinge import Examples, OfflineSVM
 from lcl_torch.model import load_model
+from lcl_torch.papers.lcl.learners.plsa import OfflinePLSA
+from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM
 from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens
 from lcl_torch.papers.shared_parts.positions import PositionPrior
 from lcl_torch.papers.shared_parts.sampler import GibbsSampler
@@ -98,7 +98,10 @@ def steps() -> dict[str, tuple[Learner, Any]]:
     return {
         "pLSA step": (OfflinePLSA(torch.ones(1, 30, 4096), counts), counts),
         "k-means step": (OnlineKMeans(torch.empty(20, 30, 384)), points(20, 8_000, 384)),
-        "SVM step": (OfflineSVM([30], 384, 1e-3), Examples(points(1, 40_000, 384).x[0], torch.empty(40_000, 30))),
+        "SVM step": (
+            OfflineSVM(torch.zeros(30, 385), 1e-3),
+            Examples(points(1, 40_000, 384).x[0], torch.empty(40_000, 30)),
+        ),
         "Gibbs sweep": (GibbsSampler(mixture, tokens, index[None]), (torch.arange(1), ones[None])),
     }
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.timing import Ladder, NotRun, Race, Unmatched, quickest, seconds_of
-from lcl_torch.learners.estimators import PLSA, KMeans, LinearSVM
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
 from lcl_torch.ops.plsa import log_likelihood, normalised
+from lcl_torch.papers.lcl.learners.estimators import PLSA, KMeans, LinearSVM
 from lcl_torch.runtime.seeds import torch_rng
 
 K, CLASSES, PENALTY = 30, 20, 1e-3

@@ -7,7 +7,7 @@ size: 500  # pixels on the long side of the pyramid's largest level; time grows 
 scales_per_octave: 5
 root_rounds: 8  # of placing the objects, searching for negatives and refitting, before parts are added
 part_rounds: 6  # and after
-steps: 45  # of the SVM solver in each round
+steps: 25  # of L-BFGS in each round
 cost: 1.1  # the SVM's C is this over sqrt(a component's positive examples × its cells)
 min_overlap: 0.65  # the IoU with the localizer's box within which a window may move
 min_object_score: 0.25  # from which a box that is not its tag's best is learnt from

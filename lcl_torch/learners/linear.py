@@ -21,8 +21,9 @@ class SGDLinear(Learner):
         self.register_buffer("models", torch.zeros(classes, width + 1))
         self.register_buffer("velocity", torch.zeros(classes, width + 1))
 
-    def descend(self, rows: Tensor, gradient: Tensor) -> None:
-        rate = self.rate * (1 - self.steps_done / self.steps)  # ending at zero averages out the batches' noise
+    def descend(self, rows: Tensor | slice, gradient: Tensor, scale: Tensor | float = 1.0) -> None:
+        """`scale` is a factor on the rate: a number, or [rows, 1]."""
+        rate = scale * self.rate * (1 - self.steps_done / self.steps)  # ending at zero averages out the noise
         self.models[rows], self.velocity[rows] = momentum_step(
             self.models[rows], self.velocity[rows], gradient, rate, self.penalty
         )
@@ -36,7 +37,7 @@ class Bags(NamedTuple):
 
 
 class BagClassifier(SGDLinear):
-    """Learns to score points from labels on whole bags: a bag's score is the mean of its top points'."""
+    """Top-k multiple-instance learning: labels are on whole bags, and a bag's score is the mean of its top points."""
 
     def __init__(self, classes: int, width: int, steps: int, rate: float, penalty: float, top_share: float) -> None:
         super().__init__(classes, width, steps, rate, penalty)

@@ -35,17 +35,3 @@ class OnlinePLSA(Learner):
         after = normalised(counts).where(counts.any(dim=-1, keepdim=True), before)  # an unused topic stays
         self.topics[batch.groups], self.counts[batch.groups] = after, counts
         self.curves = {"movement": (after - before).abs().sum(dim=-1).mean()}
-
-
-class OfflinePLSA(OnlinePLSA):
-    """Exact EM: every step takes the same batch, whose mixing is kept, so the likelihood never falls."""
-
-    mixing: Tensor  # [P, N, K]
-
-    def __init__(self, documents: Tensor, batch: GroupedPoints) -> None:
-        super().__init__(documents, memory=0)
-        self.register_buffer("mixing", uniform_mixing(batch.x, documents.shape[1]))
-
-    def expected_words(self, batch: GroupedPoints, topics: Tensor) -> Tensor:
-        self.mixing, words = em_step(batch.x, batch.weight, self.mixing, topics)
-        return words

@@ -43,7 +43,7 @@ def softmax_sums(x: Tensor, models: Tensor, target: Tensor) -> tuple[Tensor, Ten
 
 
 def momentum_step(
-    models: Tensor, velocity: Tensor, gradient: Tensor, rate: float, penalty: float, momentum: float = 0.9
+    models: Tensor, velocity: Tensor, gradient: Tensor, rate: Tensor | float, penalty: float, momentum: float = 0.9
 ) -> tuple[Tensor, Tensor]:
     """A Nesterov step on the loss plus `penalty` / 2 × |weights|². Returns the models and their velocity."""
     gradient = gradient + penalty * F.pad(models[..., :-1], (0, 1))

@@ -12,8 +12,8 @@ from torch import Tensor
 from lcl_torch.detectors.base import TAIL_SCORE
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
-from lcl_torch.ops.svm import svm_scores
 from lcl_torch.papers.lcl.features.regions import RegionBank, Regions, RegionSettings
+from lcl_torch.papers.lcl.learners.hinge import svm_scores
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes

@@ -1,13 +1,13 @@
 """SGD on the hardest negatives of each image."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lcl_torch.learners.base import Sums
-from lcl_torch.learners.squared_hinge import OnlineSVM
-from lcl_torch.ops.svm import hinge_sums, svm_scores
+from lcl_torch.papers.lcl.learners.hinge import hinge_sums, svm_scores
+from lcl_torch.papers.lcl.learners.svm import OnlineSVM
 
 
 class RegionBatch(NamedTuple):
@@ -24,7 +24,7 @@ class HardNegativeSVM(OnlineSVM):
         super().__init__(count, width, penalty, steps)
         self.hard_negatives = hard_negatives
 
-    def sums(self, batch: Any) -> Sums:
+    def sums(self, batch: RegionBatch) -> Sums:
         scores = svm_scores(batch.x, self.models[batch.rows]) + batch.offset
         open_to = scores.masked_fill(~batch.negative, -torch.inf)
         score, hardest = open_to.topk(min(self.hard_negatives, scores.shape[1]), dim=1)
@@ -33,10 +33,7 @@ class HardNegativeSVM(OnlineSVM):
         target = (batch.positive - torch.zeros_like(scores).scatter_(1, hardest, weight)).flatten(0, 1)
         x = batch.x.flatten(0, 1)
         gradient, loss = hinge_sums(x, scores.flatten(0, 1), target)
-        return {"gradient": gradient, "loss": loss, "energy": self.energy(x, target)}
+        return {"gradient": gradient, "loss": loss, "square_length": self.square_length(x, target)}
 
-    def update(self, sums: Sums, batch: Any) -> None:
-        rows = batch.rows
-        moved = self.descend(self.models[rows], self.velocity[rows], sums["gradient"], sums["energy"])
-        self.models[rows], self.velocity[rows] = moved
-        self.curves = {"loss": sums["loss"].mean()}
+    def served(self, batch: RegionBatch) -> Tensor:
+        return batch.rows

@@ -12,9 +12,9 @@ from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.tokens import stack_padded
 from lcl_torch.localizers.base import Localization
-from lcl_torch.ops.svm import svm_scores
 from lcl_torch.papers.lcl.features.region_training import training_bank
 from lcl_torch.papers.lcl.features.regions import RegionBank, RegionSettings
+from lcl_torch.papers.lcl.learners.hinge import svm_scores
 from lcl_torch.papers.lcl.linear.detector import LinearDetector, with_context
 from lcl_torch.papers.lcl.linear.learner import HardNegativeSVM, RegionBatch
 from lcl_torch.papers.lcl.linear.targets import object_tables, sides

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lcl_torch.learners.estimators import PLSA, KMeans
 from lcl_torch.ops.kmeans import sum_by_cluster
 from lcl_torch.ops.plsa import as_counts
+from lcl_torch.papers.lcl.learners.estimators import PLSA, KMeans
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Sample
 
 FOLD_INS = 5

@@ -12,11 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lcl_torch.learners.squared_hinge import Examples, OfflineSVM
 from lcl_torch.ops.boxes import box_area, box_iou
 from lcl_torch.ops.kmeans import nearest_centre
-from lcl_torch.ops.svm import balanced, svm_scores
 from lcl_torch.papers.lcl.features.pooling import ranking_precision, super_vectors
+from lcl_torch.papers.lcl.learners.hinge import balanced, svm_scores
+from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM
 from lcl_torch.papers.lcl.localizer.categories import Categories
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Sample
 from lcl_torch.papers.lcl.localizer.selection import Top, examples, top_regions
@@ -72,7 +72,7 @@ def bag_of_words(candidates: Candidates) -> Tensor:
     x = (directions * values.clamp_min(0).sqrt()[:, None]).to(regions.stage.hardware.dtype)
     trains, positive = regions.trains(regions.images), regions.positive[:, None]
     target = balanced((trains & positive).float(), (trains & ~positive).float()).expand(len(x), -1, -1)
-    svm = OfflineSVM((len(x), regions.folds), images, penalty * BOW_PENALTY).to(x.device)
+    svm = OfflineSVM(target.new_zeros(len(x), regions.folds, images + 1), penalty * BOW_PENALTY)
     for _ in range(regions.schedule.svm_steps):
         svm.learn(Examples(x, target))
     held_out = svm_scores(x, svm.models).take_along_dim(regions.fold(regions.images)[None, :, None], dim=2)
@@ -88,10 +88,10 @@ def consensus(tried: Sequence[Candidates]) -> list[Tensor]:
     if tried[0].regions.has_negatives:
         sides = torch.cat([own.top.score[..., 0] for own in tried], dim=1).tensor_split([len(boxes)])
         (spread, mean), (other_spread, other_mean) = (torch.var_mean(side, dim=0, correction=0) for side in sides)
-        trust = (mean - other_mean) / (spread + other_spread + 1e-6).sqrt()
+        separation = (mean - other_mean) / (spread + other_spread + 1e-6).sqrt()
     else:  # the surest categories would then be small parts, such as eyes, so size has to stand in
-        trust = box_area(boxes).mean(dim=0).sqrt()
-    weight = trust.clamp_min(1e-3) ** VOTE_POWER * torch.cat([own.categories.used for own in tried])
+        separation = box_area(boxes).mean(dim=0).sqrt()
+    weight = separation.clamp_min(1e-3) ** VOTE_POWER * torch.cat([own.categories.used for own in tried])
     weight, voters = weight.topk(min(VOTERS, len(weight)))
     return [box_iou(own.boxes[:, :, None], boxes[:, None, voters]).mean(dim=0) @ weight / weight.sum() for own in tried]
 

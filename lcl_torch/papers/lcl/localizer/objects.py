@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from lcl_torch.localizers.base import Category
-from lcl_torch.ops.svm import svm_scores
 from lcl_torch.papers.lcl.features.regions import RegionBank, Regions
+from lcl_torch.papers.lcl.learners.hinge import svm_scores
 from lcl_torch.papers.lcl.localizer.criteria import Candidates
 from lcl_torch.papers.lcl.localizer.selection import best_regions
 from lcl_torch.runtime.records import Records

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from lcl_torch.learners.squared_hinge import Examples, OfflineSVM, OnlineSVM
 from lcl_torch.papers.lcl.features.regions import RegionBank
+from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM, OnlineSVM
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.tags import ABSENT, Tags
 
@@ -105,12 +106,12 @@ class ClassRegions:
     def fit_svms(self, batches: Iterable[Examples], count: int, penalty: float) -> Tensor:
         """[folds, count, D + 1], from batches made of `samples` with a target for each fold and model."""
         schedule, models, width = self.schedule, self.folds * count, self.bank.width
+        device = self.stage.hardware.device
         svm: OnlineSVM | OfflineSVM
         if schedule.online:
-            svm, repeats = OnlineSVM(models, width, penalty, schedule.online_steps), 1
+            svm, repeats = OnlineSVM(models, width, penalty, schedule.online_steps).to(device), 1
         else:
-            svm, repeats = OfflineSVM((models,), width, penalty), schedule.svm_steps
-        svm.to(self.stage.hardware.device)
+            svm, repeats = OfflineSVM(torch.zeros(models, width + 1, device=device), penalty), schedule.svm_steps
         for batch in batches:
             for _ in range(repeats):
                 svm.learn(batch)

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lcl_torch.learners.squared_hinge import Examples
 from lcl_torch.ops.boxes import box_iou
-from lcl_torch.ops.svm import balanced, svm_scores
+from lcl_torch.papers.lcl.learners.hinge import balanced, svm_scores
+from lcl_torch.papers.lcl.learners.svm import Examples
 from lcl_torch.papers.lcl.localizer.categories import Categories
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Sample
 from lcl_torch.runtime.records import chunked

@@ -13,17 +13,18 @@ from torch import Tensor
 
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
-from lcl_torch.learners.plsa import OfflinePLSA, OnlinePLSA
-from lcl_torch.learners.squared_hinge import Examples, OfflineSVM, PreconditionedSVM
+from lcl_torch.learners.plsa import OnlinePLSA
 from lcl_torch.ops.kmeans import nearest_centre, spread_out
 from lcl_torch.ops.plsa import fold_in, log_likelihood, normalised, uniform_mixing
-from lcl_torch.ops.svm import svm_scores
+from lcl_torch.papers.lcl.learners.hinge import svm_scores
+from lcl_torch.papers.lcl.learners.plsa import OfflinePLSA
+from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM
 from lcl_torch.runtime.hardware import choose_dtype
 from lcl_torch.runtime.seeds import torch_rng
 
 SEEDING_ROWS = 64  # for each topic or cluster: the size of the sample that the first ones are picked from
-SGD_ROWS, SGD_PASSES = 10_000, 2  # from so many rows on, an SVM's first passes are of SGD
-SGD_BATCHES = 47  # each takes every 47th row: a prime, so that labels that come in turns are mixed too
+MANY_ROWS, SAMPLE_STEPS = 10_000, 8  # on so many rows, an SVM spends its first pass on 8 steps over an eighth of them
+ROWS_AT_ONCE = 2048  # are centred and lowered, which spares a float32 copy of the matrix
 
 
 @dataclass(kw_only=True)
@@ -182,7 +183,7 @@ class LinearSVM(_Estimator):
     """One class against the rest, for all at once: each minimises `penalty` / 2 × |w|² + the mean squared hinge.
 
     That is scikit-learn's `LinearSVC` with C = 1 / (`penalty` × rows), but for the bias, which is free here.
-    `max_iter` counts passes over the rows. They are steps of L-BFGS, but on many rows the first two are of SGD.
+    `max_iter` counts passes over the rows. They are steps of L-BFGS, which on many rows starts on a sample.
     """
 
     penalty: float = 1e-3
@@ -211,35 +212,31 @@ class LinearSVM(_Estimator):
             raise UserError(f"LinearSVM takes a label for each of the {len(x)} rows, not shape {tuple(labels.shape)}.")
         require_at_least(0, "LinearSVM", self, "penalty")
         self.classes_, label, counts = labels.unique(return_inverse=True, return_counts=True)
-        # Centred rows of length about 1 are the same problem, better conditioned.
+        # Centred and scaled rows are the same problem, better conditioned. At a length of D ** ¼, the variance along
+        # their widest direction is within a factor of √D of 1, which is that of the bias's constant feature.
         sample = x[:: max(1, len(x) // 1024)].float()
         origin = sample.mean(dim=0)
-        length = float((sample - origin).square().sum(dim=1).mean().sqrt()) or 1.0
-        shift, penalty, dtype = -origin / length, self.penalty / length**2, choose_dtype(self.precision, x.device)
-
-        def examples(points: Tensor, own: Tensor) -> Examples:
-            target = shift.new_full((len(own), len(counts)), -1 / len(own)).scatter_(1, own[:, None], 1 / len(own))
-            return Examples(torch.add(shift, points, alpha=1 / length).to(dtype), target)
-
-        models = shift.new_zeros(len(counts), x.shape[1] + 1)
-        passes = min(self.max_iter, SGD_PASSES) if len(x) >= SGD_ROWS else 0
-        if passes > 0:
-            models[:, -1] = 2 * counts / len(x) - 1  # the best bias while there are no weights
-            size, rng = len(x) // SGD_BATCHES, torch_rng(0)
-            sgd = PreconditionedSVM(models, shift + sample / length, size, penalty, passes * SGD_BATCHES)
-            for _ in range(passes):
-                for first in torch.randperm(SGD_BATCHES, generator=rng).tolist():
-                    sgd.learn(examples(x[first::SGD_BATCHES], label[first::SGD_BATCHES]))
-            models = sgd.models
-        if self.max_iter > passes:
-            models = self._refined(models, examples(x, label), penalty, self.max_iter - passes)
+        length = float((sample - origin).square().sum(dim=1).mean().sqrt()) / x.shape[1] ** 0.25 or 1.0
+        scaled = torch.empty_like(x, dtype=choose_dtype(self.precision, x.device))
+        for rows, lowered in zip(x.split(ROWS_AT_ONCE), scaled.split(ROWS_AT_ONCE), strict=True):
+            lowered.copy_(torch.add(-origin / length, rows, alpha=1 / length))
+        target = origin.new_full((len(x), len(counts)), -1 / len(x)).scatter_(1, label[:, None], 1 / len(x))
+        start = origin.new_zeros(len(counts), x.shape[1] + 1)
+        start[:, -1] = 2 * counts / len(x) - 1  # the best bias while there are no weights
+        models = self._minimise(OfflineSVM(start, self.penalty / length**2), Examples(scaled, target))
         weights = models[:, :-1] / length
         self._models = torch.cat([weights, models[:, -1:] - weights @ origin[:, None]], dim=1)
         return self
 
-    def _refined(self, models: Tensor, batch: Examples, penalty: float, steps: int) -> Tensor:
-        svm = OfflineSVM(models.shape[:1], batch.x.shape[1], penalty).to(models.device)
-        svm.models, before = models, math.inf
+    def _minimise(self, svm: OfflineSVM, batch: Examples) -> Tensor:
+        before, steps, count = math.inf, self.max_iter, len(batch.x)
+        if count >= MANY_ROWS and steps > 0:
+            rows = torch.randperm(count, generator=torch_rng(0))[: count // SAMPLE_STEPS].to(batch.x.device)
+            sample = Examples(batch.x[rows], batch.target[rows] * SAMPLE_STEPS)
+            for _ in range(SAMPLE_STEPS):
+                svm.learn(sample)
+            svm.change_batch()
+            steps -= 1
         for step in range(1, steps + 1):
             svm.learn(batch)
             if step % 5 == 0:
