@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lcl_torch.features.bank import Extractor, FeatureBank
-from lcl_torch.features.cache import check_room
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.papers.lcl.features.regions import MOST_IMAGES, Describe, RegionBank, RegionSettings
+from lcl_torch.runtime.cache import check_room
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
