@@ -29,18 +29,34 @@ class TransformerReader(nn.Module):
         self.reach_blocks = {round(depth * last) for depth in reach}
         self._embeddings: dict[tuple[int, int], Tensor] = {}
 
-    def _embedding(self, rows: int, columns: int, device: torch.device) -> Tensor:
-        """[1, prefix + N, D]: prefix tokens and positions. Resampling them is slow, so it is done once."""
+    def _embedding(self, rows: int, columns: int) -> Tensor:
+        """Resampling the positions is slow, so each grid's are kept, unless the network is being traced."""
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return self._resampled_embedding(rows, columns)
         if (rows, columns) not in self._embeddings:
-            blank = torch.zeros(1, rows, columns, self.model.embed_dim, device=device)
-            self._embeddings[rows, columns] = self.model._pos_embed(blank)
+            self._embeddings[rows, columns] = self._resampled_embedding(rows, columns)
         return self._embeddings[rows, columns]
+
+    def _resampled_embedding(self, rows: int, columns: int) -> Tensor:
+        """[1, prefix + N, D]: the prefix tokens, and the position embedding of each patch."""
+        from timm.layers import resample_abs_pos_embed
+
+        model = self.model
+        prefix = [getattr(model, name, None) for name in ("cls_token", "dist_token", "reg_token")]
+        tokens = F.pad(torch.cat([token for token in prefix if token is not None], dim=1), (0, 0, 0, rows * columns))
+        if model.pos_embed is None:
+            return tokens
+        unplaced = model.num_prefix_tokens if model.no_embed_class else 0  # prefix tokens that have no position
+        positions = resample_abs_pos_embed(
+            model.pos_embed, [rows, columns], model.patch_embed.grid_size, model.num_prefix_tokens - unplaced
+        )
+        return tokens + F.pad(positions, (0, 0, unplaced, 0))
 
     def forward(self, pixels: Tensor) -> Outputs:
         model, prefix = self.model, self.model.num_prefix_tokens
         patches = model.patch_embed(pixels)
         count, rows, columns, _ = patches.shape
-        x = self._embedding(rows, columns, pixels.device).repeat(count, 1, 1)
+        x = self._embedding(rows, columns).repeat(count, 1, 1)
         x[:, prefix:] += patches.flatten(1, 2)
         x = model.norm_pre(x)
         reach = []
