@@ -15,6 +15,7 @@ from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from tests.simulated_gpu import SimulatedGpu
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -49,6 +50,12 @@ def public_data(name):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def simulated_gpu():
+    with SimulatedGpu() as gpu:
+        yield gpu
 
 
 @pytest.fixture(scope="session", autouse=True)

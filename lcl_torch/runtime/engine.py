@@ -1,8 +1,8 @@
 """The ranks of a run, and the few collectives that the stages share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -10,8 +10,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lcl_torch.errors import UserError
-from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_chunk_bytes, choose_dtype
+from lcl_torch.runtime.cuda import MemoryFullError, first_sentence, reporting_full_memory, require_working
+from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_chunk_bytes, choose_dtype, deterministic
 from lcl_torch.runtime.memory import keep_freed_memory
+from lcl_torch.runtime.progress import say
 
 T = TypeVar("T")
 
@@ -33,6 +35,7 @@ class Engine:
     world_size: int = 1
     progress: bool = False
     dashboard: Dashboard | None = None
+    callers_threads: int = field(default_factory=torch.get_num_threads)  # before the ranks divide them
 
     @classmethod
     def start(
@@ -57,12 +60,26 @@ class Engine:
             device = start_ranks(engine)
             engine.rank, engine.world_size = dist.get_rank(), dist.get_world_size()
         if kind == "cuda":
-            torch.cuda.set_device(device)
+            require_working(device)
         dtypes = set(engine.gather(choose_dtype(precision, device)))  # unlike nodes settle on what all of them have
         chunk_bytes = min(engine.gather(choose_chunk_bytes(device)))
         engine.hardware = Hardware(device, dtypes.pop() if len(dtypes) == 1 else torch.float32, chunk_bytes)
         engine.progress = enable_progress_bar and engine.leads
         return engine
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Compute repeatably on this rank's device. Afterwards PyTorch's settings are the caller's again."""
+        own_device = torch.cuda.device(self.hardware.device) if self.hardware.on_gpu else nullcontext()
+        try:
+            with own_device, deterministic(self.hardware), reporting_full_memory():
+                yield
+        except MemoryFullError as refusal:
+            say(f"Rank {self.rank}: {refusal}", shown=not self.leads)  # the leader may see only that this rank left
+            raise
+        finally:
+            if self.world_size > 1:
+                torch.set_num_threads(self.callers_threads)
 
     @property
     def leads(self) -> bool:
@@ -85,7 +102,8 @@ class Engine:
         """Run `work` on every rank and gather the results. A refusal on one is raised on all."""
         outcome: T | UserError
         try:
-            outcome = work()
+            with reporting_full_memory():
+                outcome = work()
         except UserError as refusal:
             outcome = refusal
         results = []
@@ -120,9 +138,10 @@ class Engine:
 @contextmanager
 def _noticing_lost_ranks() -> Iterator[None]:
     try:
-        yield
+        with reporting_full_memory():
+            yield
     except RuntimeError as error:  # gloo has no class of its own for a closed connection
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        cause = first_sentence(error)
         raise UserError(
             f"Another rank has stopped or cannot be reached ({cause}): give the same command again to go on from here."
         ) from error

@@ -4,12 +4,16 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lcl_torch.errors import UserError
+from lcl_torch.runtime.cuda import has_card
+from lcl_torch.runtime.prefetch import cores
+from lcl_torch.runtime.process import environment_restored
 
 PRECISIONS = {"32-true": torch.float32, "32": torch.float32, "bf16-mixed": torch.bfloat16, "bf16": torch.bfloat16}
 CPU_CHUNK_BYTES = 2**27  # a CPU is no faster on larger chunks
@@ -57,14 +61,10 @@ class Hardware:
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def choose_accelerator(name: str) -> str:
     if name not in ("auto", "cpu", "gpu", "cuda"):
         raise UserError(f"trainer.accelerator={name} is not supported: use auto, cpu or gpu.")
-    if name != "cpu" and torch.cuda.is_available():
+    if name != "cpu" and has_card():
         return "cuda"
     if name in ("gpu", "cuda"):
         raise UserError(f"trainer.accelerator={name} was asked for, but PyTorch finds no CUDA device.")
@@ -78,7 +78,8 @@ def choose_dtype(precision: str | int, device: torch.device) -> torch.dtype:
             raise UserError(f"trainer.precision={precision} is not supported: use auto, bf16-mixed or 32-true.")
         return PRECISIONS[str(precision)]
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
@@ -102,10 +103,14 @@ def deterministic(hardware: Hardware) -> Iterator[None]:
     if not hardware.on_gpu or torch.are_deterministic_algorithms_enabled():
         yield
         return
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    flags: Any = torch.utils.deterministic
+    fills, warns = flags.fill_uninitialized_memory, torch.is_deterministic_algorithms_warn_only_enabled()
     torch.use_deterministic_algorithms(True, warn_only=True)
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    flags.fill_uninitialized_memory = False  # it would cost a launch for each new tensor
     try:
-        yield
+        with environment_restored():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            yield
     finally:
-        torch.use_deterministic_algorithms(False)
+        torch.use_deterministic_algorithms(False, warn_only=warns)
+        flags.fill_uninitialized_memory = fills

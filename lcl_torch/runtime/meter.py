@@ -34,7 +34,7 @@ class Meter:
                 peak = max(peak, host_memory())
 
         if self.hardware.on_gpu:
-            torch.cuda.reset_peak_memory_stats()
+            torch.cuda.reset_peak_memory_stats(self.hardware.device)
         threading.Thread(target=watch, daemon=True).start()
         start = time.perf_counter()
         try:
@@ -43,6 +43,6 @@ class Meter:
             finished.set()
         cost = {"peak_memory_mb": float(max(peak, host_memory()) // MB)}
         if self.hardware.on_gpu:
-            torch.cuda.synchronize()
-            cost["peak_gpu_memory_mb"] = torch.cuda.max_memory_allocated() // MB
+            torch.cuda.synchronize(self.hardware.device)
+            cost["peak_gpu_memory_mb"] = torch.cuda.max_memory_allocated(self.hardware.device) // MB
         self.stages[name] = {"seconds": round(time.perf_counter() - start, 2), **cost}

@@ -1,17 +1,22 @@
-"""Load the next items while the device works on this one."""
+"""Load the next items while the device works on this one. Checking a data set uses this without loading torch."""
 
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def prefetch(load: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 0) -> Iterator[R]:
@@ -19,8 +24,9 @@ def prefetch(load: Callable[[T], R], items: Iterable[T], threads: int, ahead: in
     if threads == 0:
         yield from map(load, items)
         return
-    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1  # -1 leaves CUDA alone
-    with ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(gpu,)) as pool:
+    cuda = sys.modules.get("torch.cuda")
+    on_same_gpu = partial(cuda.set_device, cuda.current_device()) if cuda and cuda.is_initialized() else None
+    with ThreadPoolExecutor(threads, initializer=on_same_gpu) as pool:  # a new thread would start on GPU 0
         yield from _run_ahead(pool, load, items, ahead or 2 * threads)
 
 

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:  # keys are also needed where torch would take too long to load
+    import torch
 
 
 def key_of(*parts: object) -> str:
@@ -16,5 +19,7 @@ def numpy_rng(*parts: object) -> np.random.Generator:
     return np.random.default_rng(int(key_of(*parts), 16))
 
 
-def torch_rng(*parts: object, device: torch.device | str = "cpu") -> torch.Generator:
+def torch_rng(*parts: object, device: "torch.device | str" = "cpu") -> "torch.Generator":
+    import torch
+
     return torch.Generator(device).manual_seed(int(key_of(*parts)[:15], 16))

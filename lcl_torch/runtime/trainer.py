@@ -1,8 +1,9 @@
-"""Lightning's Trainer, set up for learners that add up their own sums."""
+"""Lightning's part: Fabric starts the ranks, and on each a Trainer steps learners that add up their own sums."""
 
 import logging
 import os
 import signal
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
+from lightning_fabric.strategies import DDPStrategy
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from lcl_torch.errors import UserError
 
@@ -23,27 +26,24 @@ if TYPE_CHECKING:
 RANK_TIMEOUT = timedelta(hours=12)
 
 
-class _KeepOnDevice(Strategy):
+class _KeepOnDevice(SingleDeviceStrategy):
     """Lightning moves a module to the CPU after fitting it; the next step wants it where it is."""
 
     def teardown(self) -> None:
         pass
 
 
-class _OneRank(_KeepOnDevice, SingleDeviceStrategy):
-    pass
+class _KeepSigterm(pl.Callback):
+    """Lightning answers SIGTERM by exiting with status 0, as if the run had finished. Put the caller's answer back."""
 
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
 
-class _SummingRanks(_KeepOnDevice, DDPStrategy):
-    """DDP's launcher and process group without its wrapper, which refuses a module of buffers."""
-
-    def configure_ddp(self) -> None:
-        pass
-
-
-class _Idle(pl.LightningModule):
-    def predict_step(self, batch: int) -> None:
-        pass
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():  # in others, Lightning sets no handler
+            signal.signal(signal.SIGTERM, self.handler or signal.SIG_DFL)
+            if trainer.received_sigterm:  # in the moment that Lightning's handler was in place
+                signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager
@@ -75,25 +75,6 @@ def _interruptible() -> Iterator[None]:
         raise ending.__context__ from None
 
 
-def _trainer(engine: "Engine", several_ranks: bool) -> pl.Trainer:
-    trainer = pl.Trainer(
-        accelerator=engine.hardware.device.type,
-        devices=engine.devices,
-        num_nodes=engine.num_nodes,
-        strategy=_SummingRanks(timeout=RANK_TIMEOUT) if several_ranks else _OneRank(engine.hardware.device),
-        # One rank needs no cluster, and looking for one can start MPI or trip over SLURM's variables.
-        plugins=None if several_ranks else [LightningEnvironment()],
-        max_epochs=1,
-        barebones=True,
-        use_distributed_sampler=False,
-    )
-    # Lightning has no setting to leave signals alone. On SIGTERM it would exit with status 0, as if the run had
-    # finished, and to agree on that its ranks wait for their GPUs in every step.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
-    return trainer
-
-
 def _check_launch(cluster: ClusterEnvironment, devices: int, nodes: int) -> None:
     """Refuse launches that would wait for ranks which never come, or use fewer devices than were asked for."""
     asked = f"trainer.devices={devices} and trainer.num_nodes={nodes}"
@@ -113,14 +94,31 @@ def _check_launch(cluster: ClusterEnvironment, devices: int, nodes: int) -> None
 
 def start_ranks(engine: "Engine") -> torch.device:
     """Launch the other ranks, or join those of torchrun or SLURM. Returns this rank's device."""
-    with _quiet(), _interruptible():
-        trainer = _trainer(engine, several_ranks=True)
-        assert isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment
-        _check_launch(trainer.strategy.cluster_environment, trainer.num_devices, engine.num_nodes)
-        trainer.predict(_Idle(), dataloaders=iter([0]), return_predictions=False)
-    return trainer.strategy.root_device
+    strategy = DDPStrategy(timeout=RANK_TIMEOUT)
+    with _quiet():
+        fabric = Fabric(
+            accelerator=engine.hardware.device.type,
+            strategy=strategy,
+            devices=engine.devices,
+            num_nodes=engine.num_nodes,
+        )
+        assert strategy.cluster_environment
+        _check_launch(strategy.cluster_environment, strategy.num_processes, engine.num_nodes)
+        fabric.launch()
+    return fabric.device
 
 
 def run_steps(engine: "Engine", module: pl.LightningModule, batches: Iterable[Any]) -> None:
+    """Each rank has a Trainer of one device, since the learner itself adds its sums over the ranks."""
+    device = engine.hardware.device
     with _quiet(), _interruptible():
-        _trainer(engine, engine.world_size > 1).fit(module, train_dataloaders=batches)
+        pl.Trainer(
+            accelerator=device.type,
+            devices=[device.index] if engine.hardware.on_gpu else 1,
+            strategy=_KeepOnDevice(device),
+            plugins=[LightningEnvironment()],  # looking for a cluster can start MPI or trip over SLURM's variables
+            callbacks=[_KeepSigterm()],
+            max_epochs=1,
+            barebones=True,
+            use_distributed_sampler=False,
+        ).fit(module, train_dataloaders=batches)
