@@ -85,8 +85,8 @@ def test_a_second_survey_reads_only_the_files_that_changed(demo, engine, tmp_pat
     times = os.stat(files[1])  # noqa: PTH116
     Image.new("RGB", (30, 20)).save(files[1])
     os.utime(files[1], ns=(times.st_atime_ns, times.st_mtime_ns))
-    read, inspect = [], survey._inspect
-    monkeypatch.setattr(survey, "_inspect", lambda file: (read.append(file), inspect(file))[1])
+    read, inspect = [], survey.inspect_image
+    monkeypatch.setattr(survey, "inspect_image", lambda file, quick: (read.append(file), inspect(file))[1])
     second, _, _ = survey.survey(files, files, engine, tmp_path / "cache")
     assert read == [files[1]]
     assert [old == new for old, new in zip(first.digests, second.digests, strict=True)] == [True, False, True]

@@ -61,3 +61,22 @@ def test_two_writers_share_a_folder(tmp_path):
     first.refresh()
     assert [first.get(key)["x"] for key in "abc"] == [1, 2, 3]
     assert first.get("d") is None
+
+
+def test_more_shards_than_open_files(tmp_path):
+    resource = pytest.importorskip("resource")
+    keys = [str(number) for number in range(260)]
+    for store, key in zip([ArrayStore(tmp_path) for _ in keys], keys, strict=True):
+        store.append([key], [{"x": np.array(int(key))}])
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
+    try:
+        stores = [ArrayStore(tmp_path) for _ in range(4)]
+        held = [store.get(key)["x"] for store in stores for key in keys]
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 256
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+    assert held == list(range(260)) * 4
+    for file in tmp_path.iterdir():
+        file.unlink()
+    assert stores[-1].get("7") is None

@@ -52,7 +52,7 @@ class _PillowSettings:
                 Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = self._before
 
 
-_pillow_settings, _large_image = _PillowSettings(), threading.Lock()
+_pillow_settings, _large_image = _PillowSettings(), threading.RLock()
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def open_image(path: str | Path) -> Iterator[Image.Image]:
     """Read the header only. Use this in place of `Image.open`, which knows neither HEIC nor our limits."""
     with _pillow_settings, _open(path) as image:
         limit, kind = MAX_PIXELS, ""
-        if is_deep(image):
+        if _is_deep(image):
             limit, kind = MAX_DEEP_PIXELS, " for more than 8 bits"
         elif image.has_transparency_data:
             limit, kind = MAX_ALPHA_PIXELS, " with transparency"
@@ -113,14 +113,14 @@ def _has_deep_colour(image: Image.Image) -> bool:
     return (image.format == "PNG" and ";16" in layout) or (image.format == "PPM" and layout[-1] == 2**16 - 1)
 
 
-def is_deep(image: Image.Image) -> bool:
+def _is_deep(image: Image.Image) -> bool:
     """Whether it has more than 8 bits a sample. Ask before it is decoded."""
     return image.mode.startswith(("I", "F")) or _has_deep_colour(image)
 
 
 def is_rescaled(image: Image.Image) -> bool:
     """Whether `from_samples` decides how it looks. Ask before it is decoded."""
-    return is_deep(image) or (image.format == "TIFF" and image.mode == "RGBA")
+    return _is_deep(image) or (image.format == "TIFF" and image.mode == "RGBA")
 
 
 def _deep_colour(image: Image.Image) -> np.ndarray:

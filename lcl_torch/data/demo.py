@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from lcl_torch.data.dataset import Listing
 from lcl_torch.data.readers import DataSource
 from lcl_torch.errors import require_at_least
-from lcl_torch.features.cache import cache_folder
+from lcl_torch.runtime.cache import cache_folder
 from lcl_torch.runtime.seeds import key_of, numpy_rng
 
 VERSION = 1  # raise it when the pictures change

@@ -2,6 +2,7 @@
 
 import hashlib
 import stat
+from contextlib import nullcontext
 from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
@@ -11,7 +12,6 @@ from lcl_torch.data.decoding import (
     Source,
     TooLargeError,
     decode,
-    is_deep,
     is_rescaled,
     one_at_a_time,
     open_image,
@@ -23,26 +23,17 @@ Finding = tuple[str, tuple[int, int]] | str  # the content's digest and the upri
 
 MISSING = "the file does not exist"
 DEAD_LINK = "a link to something that does not exist"
+ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # Part of the digest of each image that pixels.py scales. Change it with those rules, and features are computed anew.
 SCALING = b"scaling 2"
 
 
-def inspect_image(source: Source) -> Finding:
-    """Decodes the whole image, to find any damage. Threads may call it at once."""
+def inspect_image(source: Source, quick: bool = False) -> Finding:
+    """Decodes the image, to find any damage. With `quick`, a JPEG or PNG that ends as it should is not decoded."""
     if isinstance(source, Image.Image):
         content = source.tobytes() + repr((source.mode, source.size, source.getpalette())).encode()
         return hashlib.sha256(content).hexdigest()[:32], upright_size(source)
-    return _inspect_file(Path(source), whole=True)
-
-
-def inspect_header(path: str) -> tuple[int, int] | str:
-    """The upright size, or why the file cannot be used. It is quick, and does not notice a truncated file."""
-    finding = _inspect_file(Path(path), whole=False)
-    return finding if isinstance(finding, str) else finding[1]
-
-
-def _inspect_file(file: Path, whole: bool) -> Finding:
-    unread = UNREAD_SUFFIXES.get(suffix_of(file.name))
+    file, unread = Path(source), UNREAD_SUFFIXES.get(suffix_of(source))
     advice = unread and f"{unread} files are not read: convert it to JPEG or PNG"
     try:
         if not stat.S_ISREG(file.stat().st_mode):
@@ -50,19 +41,8 @@ def _inspect_file(file: Path, whole: bool) -> Finding:
         with open_image(file) as image:
             if advice and image.format == "TIFF":  # most raw files are TIFFs, whose first page is a small preview
                 return advice
-            rescaled, deep, size = is_rescaled(image), is_deep(image), upright_size(image)
-            if not whole:
-                return "", size
-            if deep:
-                decode(str(file))
-            else:
-                image.draft(None, (1, 1))  # an eighth of the size still reads every byte of a JPEG
-                with one_at_a_time(image):
-                    image.load()
-            if image.format == "JPEG" and _ends_in_zeros(file.read_bytes()):
-                return "cannot be decoded: image file is truncated and filled with zeros"
-        with file.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256")
+            with nullcontext() if image.format == "JPEG" else one_at_a_time(image):  # a JPEG is decoded small
+                return _inspect_file(file, image, quick)
     except UnidentifiedImageError:
         return advice or "not an image, or of an unknown format"
     except TooLargeError as error:
@@ -72,10 +52,28 @@ def _inspect_file(file: Path, whole: bool) -> Finding:
             missing = MISSING if isinstance(error, FileNotFoundError) else f"cannot be opened: {error.strerror}"
             return DEAD_LINK if is_dead_link(file) else missing
         return advice or f"cannot be decoded: {' '.join(str(error).split())}"
+
+
+def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256")
+        content.seek(max(0, content.tell() - 64))
+        tail = content.read()
+    rescaled = is_rescaled(image)
     digest.update(SCALING if rescaled else b"")
+    if quick and image.format == "PNG" and tail.endswith(ENDINGS["PNG"]) and "exif" not in image.info:
+        return digest.hexdigest()[:32], image.size  # Pillow would decode it to look for EXIF behind the pixels
+    if rescaled:
+        return digest.hexdigest()[:32], decode(str(file)).size
+    size = upright_size(image)
+    if not (quick and tail.endswith(ENDINGS.get(str(image.format), ()))):
+        image.draft(None, (1, 1))  # an eighth of the size still reads every byte of a JPEG
+        image.load()
+    if image.format == "JPEG" and not any(tail) and _lacks_end(file.read_bytes()):
+        return "cannot be decoded: image file is truncated and filled with zeros"
     return digest.hexdigest()[:32], size
 
 
-def _ends_in_zeros(jpeg: bytes) -> bool:
+def _lacks_end(jpeg: bytes) -> bool:
     """A download that stopped leaves zeros where the end marker should be, and libjpeg takes them for pixels."""
-    return jpeg.endswith(bytes(64)) and jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda")
+    return jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda")

@@ -7,9 +7,10 @@ A record is a 4-byte length, a JSON header of that length, and the arrays' bytes
 
 import json
 import mmap
+import os
 import re
-import sys
 import uuid
+import weakref
 import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -23,8 +24,36 @@ Arrays = dict[str, np.ndarray]
 
 ROW = np.dtype([("key", "S32"), ("start", "<i8"), ("size", "<i8"), ("crc", "<u4")])
 ALIGNMENT = 16
-MOST_OPEN_FILES = 2**16
+MOST_MAPS = 64  # in the whole process: each holds a file open, and macOS allows 256
 SHARD_NAME = re.compile(r"[0-9a-f]{32}\.(data|index)")
+
+
+_maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+
+class _Shard:
+    """A data file. It is mapped if the process has a map to spare, and otherwise opened for each read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._map = path, memoryview(b"")
+
+    def map(self) -> None:
+        # The cache may be cleared at any moment, and an empty file cannot be mapped.
+        with suppress(FileNotFoundError, ValueError):
+            if len(_maps) < MOST_MAPS:
+                with self.path.open("rb") as file:
+                    _maps.add(mapped := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                self._map = memoryview(mapped)
+
+    def read(self, start: int, size: int) -> memoryview:
+        """Empty if the file does not hold these bytes."""
+        if start + size <= len(self._map):
+            return self._map[start : start + size]
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            if 0 <= start < start + size <= file.seek(0, os.SEEK_END):
+                file.seek(start)
+                return memoryview(file.read(size))
+        return memoryview(b"")
 
 
 class ArrayStore:
@@ -36,19 +65,20 @@ class ArrayStore:
         self.refresh()
 
     def refresh(self) -> None:
-        """Map what every writer has finished so far."""
+        """Take in what every writer has finished so far."""
         shards, tables = [], []
         for index in sorted(self.folder.glob("*.index")):
-            # The cache may be cleared at any moment, and an empty file cannot be mapped.
-            with suppress(FileNotFoundError, ValueError), index.with_suffix(".data").open("rb") as file:
-                raw = index.read_bytes()
-                shards.append(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            with suppress(FileNotFoundError):
+                raw, data = index.read_bytes(), index.with_suffix(".data")
+                shards.append(_Shard(data))
                 tables.append(np.frombuffer(raw, ROW, len(raw) // ROW.itemsize))
         rows = np.concatenate([np.empty(0, ROW), *tables])
         order = np.argsort(rows["key"], kind="stable")
         self._shards, self._rows, self._keys = shards, rows[order], rows["key"][order]
         self._shard_of = np.repeat(np.arange(len(tables)), [len(table) for table in tables])[order]
         self._checked = np.zeros(len(rows), bool)
+        for at in np.argsort([-len(table) for table in tables]):  # the fullest are read most
+            shards[at].map()
 
     def append(self, keys: Sequence[str], records: Sequence[Arrays]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -74,20 +104,11 @@ class ArrayStore:
         # A key has several rows if two runs wrote it at once, or if it was computed again after damage.
         for row in range(self._keys.searchsorted(wanted), self._keys.searchsorted(wanted, "right")):
             _, start, size, crc = self._rows[row].item()
-            blob = self._shards[self._shard_of[row]][start : start + size]
-            if self._checked[row] or (len(blob) == size > 0 and zlib.crc32(blob) == crc):
+            blob = self._shards[self._shard_of[row]].read(start, size)
+            if len(blob) == size > 0 and (self._checked[row] or zlib.crc32(blob) == crc):
                 self._checked[row] = True
                 return blob
         return None
-
-
-def allow_many_shards() -> None:
-    """Each mapped shard holds a file open, and a run on many ranks has more than Linux's usual 1,024."""
-    if sys.platform == "linux":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))
 
 
 def _pack(arrays: Arrays) -> bytes:

@@ -109,11 +109,12 @@ def test_a_truncated_image_is_skipped(suffix, tmp_path, monkeypatch):
     assert (data.images.names, list(data.skipped)) == (["whole.jpg"], [file.name])
 
 
-def png_header(width, height):
+def png_header(width, height, bits=8, colour_type=2):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
 
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">II5B", width, height, 8, 2, 0, 0, 0)) + chunk(b"IDAT")
+    header = struct.pack(">II5B", width, height, bits, colour_type, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT")
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
