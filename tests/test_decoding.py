@@ -4,6 +4,7 @@ import hashlib
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -62,6 +63,13 @@ def plain_tiff(samples, **more):
 def test_deep_colour_is_upright(tmp_path, orientation, turns):
     (tmp_path / "a.tif").write_bytes(plain_tiff(np.rot90(TWELVE_BITS, turns), orientation=orientation))
     assert error(decode(str(tmp_path / "a.tif")), COLOUR).max() == 0
+
+
+def test_a_fourth_band_without_a_tag_is_left_out_in_silence(tmp_path, capfd):
+    (tmp_path / "a.tif").write_bytes(plain_tiff(np.dstack([TWELVE_BITS, TWELVE_BITS[..., 0]])))
+    level = cv2.utils.logging.getLogLevel()
+    assert error(decode(str(tmp_path / "a.tif")), COLOUR).max() == 0
+    assert (capfd.readouterr().err, cv2.utils.logging.getLogLevel()) == ("", level)
 
 
 def test_deep_colour_that_cannot_be_read_rightly_is_skipped(tmp_path):
@@ -170,3 +178,13 @@ assert (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, set(Image.OPEN)
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def test_heic_is_read_upright_and_a_truncated_one_skipped(tmp_path):
+    """The file is `COLOUR`, saved sideways with pillow-heif: pi-heif has no encoder."""
+    content = (Path(__file__).parent / "stored" / "sideways.heic").read_bytes()
+    (file := tmp_path / "IMG_1.HEIC").write_bytes(content)
+    assert inspect_image(str(file))[1] == (32, 24)
+    assert error(decode(str(file)), COLOUR).mean() < 2
+    file.write_bytes(content[:-40])
+    assert "cannot be decoded" in inspect_image(str(file))

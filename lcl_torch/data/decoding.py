@@ -2,8 +2,8 @@
 
 import struct
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -28,31 +28,48 @@ class TooLargeError(ValueError):
     """An image past one of the limits on its pixels."""
 
 
-class _PillowSettings:
-    """Pillow's two global settings, ours while any thread has a file open and the caller's again afterwards.
+class _Shared:
+    """A change to a library's global settings, made by the first thread that enters and undone by the last to leave."""
 
-    Its pixel limit refuses the photos of some phones, and many programs tell it to fill in truncated files.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+    def __init__(self, change: Callable[[], AbstractContextManager[None]]) -> None:
+        self._change, self._undo, self._lock, self._users = change, ExitStack(), threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-                Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-                ImageFile.LOAD_TRUNCATED_IMAGES = False
+                self._undo.enter_context(self._change())
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = self._before
+                self._undo.close()
 
 
-_pillow_settings, _large_image = _PillowSettings(), threading.RLock()
+@_Shared
+@contextmanager
+def _pillow_settings() -> Iterator[None]:
+    """Pillow's pixel limit refuses the photos of some phones, and many programs tell it to fill in truncated files."""
+    limit, truncated = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = limit and max(limit, MAX_PIXELS), False
+    yield
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = limit, truncated
+
+
+@_Shared
+@contextmanager
+def _quiet_opencv() -> Iterator[None]:
+    """It would print a warning for each TIFF tag that it does not know."""
+    import cv2
+
+    logging = cv2.utils.logging
+    level = logging.setLogLevel(logging.LOG_LEVEL_SILENT)
+    yield
+    logging.setLogLevel(level)
+
+
+_large_image = threading.RLock()
 
 
 @contextmanager
@@ -134,7 +151,8 @@ def _deep_colour(image: Image.Image) -> np.ndarray:
     image.fp.seek(0)
     # A map, so that each page of a long TIFF costs only its own bytes.
     content = np.memmap(image.filename, mode="r") if image.filename else np.frombuffer(image.fp.read(), np.uint8)
-    whole, pages = cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, None, (page, page + 1))
+    with _quiet_opencv:
+        whole, pages = cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, None, (page, page + 1))
     if not whole:
         raise ValueError("its 16-bit pixels are truncated or damaged")
     (samples,) = pages
