@@ -1,11 +1,13 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 import lcl_torch
 from lcl_torch import UserError
 from lcl_torch.data.readers import DataSource
+from lcl_torch.evaluation.image_names import match_images
 from lcl_torch.outputs.spreadsheet import write_csv
 from tests.conftest import public_data
 from tests.outputs_support import files_in, read_json
@@ -113,6 +115,7 @@ def test_an_empty_detections_file_scores_zero(demo, tmp_path, name, content):
         ("a.txt", "val_0000 ball nan 1 1 5 5", "not a finite number"),
         ("a.txt", "zebra_1 ball 0.5 1 1 5 5", "None of the images .* such as zebra_1"),
         ("a.txt", "val_0000 zebra 0.5 1 1 5 5", "None of the classes .* such as zebra"),
+        ("a.txt", "val_0000 balls 0.5 1 1 5 5\nval_0001 crate 0.5 1 1 5 5", "balls in .* is not the data's ball"),
     ],
 )
 def test_a_bad_detections_file_is_refused_by_its_cause(demo, tmp_path, name, content, cause):
@@ -120,6 +123,30 @@ def test_a_bad_detections_file_is_refused_by_its_cause(demo, tmp_path, name, con
     with pytest.raises(UserError, match=cause):
         score(tmp_path / name, demo, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["siteA/1.jpg", "siteA/2.jpg"], {"siteB/1.jpg": -1, "siteB/1": -1, "2": 1, "D:\\all\\siteA\\1.png": 0}),
+        (["a/1.jpg", "b/1.jpg"], {"1.jpg": -1, "../b/1.jpg": 1, "./a/1": 0}),
+        (["1.jpg", "1.png"], {"1.png": 1, "1": -1}),
+        (["1.jpg", "2.jpg"], {"/x/siteA/1.jpg": 0, "/x/siteB/1.jpg": -1, "/x/siteB/2.jpg": -1}),
+        (["1.jpg", "v1.2.jpg"], {"/content/images/1.jpg": 0, "v1.2": 1}),
+        (["1.jpg"], {"b/1.jpg": -1, "c/1.jpg": -1}),
+    ],
+)
+def test_a_detection_belongs_to_an_image_only_if_their_folders_agree(tmp_path, names, expected):
+    listing = SimpleNamespace(root=tmp_path / "siteA", names=names, image_ids=None)
+    assert match_images(expected.keys(), listing) == expected
+
+
+def test_a_detection_of_another_file_with_the_same_name_is_left_out(tmp_path):
+    for site, content in {"siteA": "one", "siteB": "another", "copy": "one"}.items():
+        (tmp_path / site).mkdir()
+        (tmp_path / site / "1.jpg").write_text(content)
+    listing = SimpleNamespace(root=tmp_path / "siteA", names=["1.jpg"], image_ids=None)
+    assert [match_images([name], listing)[name] for name in ("siteB/1.jpg", "copy/1.jpg")] == [-1, 0]
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +158,19 @@ def evaluated(tiny_run, demo, tmp_path_factory):
 def test_a_run_is_scored_into_its_eval_folder(evaluated):
     assert evaluated.parts[-3:] == ("run", "eval", "val")
     assert {"boxes.json", "images.csv", "metrics.json", "report.html", "config.yaml"} <= files_in(evaluated)
+
+
+def test_the_files_that_people_share_hold_no_absolute_path(evaluated, tiny_run, demo, perfect, tmp_path):
+    home = tmp_path / "my secret home"
+    shutil.copytree(demo / "JPEGImages", home / "JPEGImages")
+    rows = [(home / name, label) for name, label, *_ in perfect] + [(home / "gone/a.jpg", "ball")]
+    (tmp_path / "tables").mkdir()
+    write_csv(tmp_path / "tables/tags.csv", ("image", "tags"), rows)
+    settings = {"out": home / "out", "min_score": 0.0, "data.background": "good"}
+    for out in (tiny_run, evaluated, lcl_torch.evaluate(tiny_run, tmp_path / "tables/tags.csv", **settings)):
+        for name in ("report.html", "metrics.json"):
+            text = (out / name).read_text(encoding="utf-8")
+            assert tmp_path.parent.name not in text and "my secret" not in text
 
 
 def test_a_runs_own_boxes_score_the_same_as_a_detections_file(evaluated, demo, tmp_path):

@@ -1,5 +1,7 @@
 import csv
 import json
+import ntpath
+import os
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -68,10 +70,14 @@ def assert_same_boxes(rows, pixels=0.02):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_our_reader_gives_back_the_same_boxes(exported, engine, name):
-    data = open_dataset(DataSource(str(exported / name)).read("train"), engine)
-    assert sorted(data.images.sizes.tolist()) == [[width, 120] for width, _ in IMAGES.values()]
-    rows = zip(data.truth.image.tolist(), data.truth.label.tolist(), data.truth.xyxy.tolist(), strict=True)
-    rows = [(data.images.sizes[image, 0], data.tags.classes[label], *box) for image, label, box in rows]
+    sizes, rows = [], []
+    for split in ("train", "val") if name == "yolo" else ("train",):
+        data = open_dataset(DataSource(str(exported / name)).read(split), engine)
+        sizes += data.images.sizes.tolist()
+        if data.truth is not None:
+            own = zip(data.truth.image.tolist(), data.truth.label.tolist(), data.truth.xyxy.tolist(), strict=True)
+            rows += [(data.images.sizes[image, 0], data.tags.classes[label], *box) for image, label, box in own]
+    assert sorted(sizes) == [[width, 120] for width, _ in IMAGES.values()]
     assert_same_boxes(rows, 0.5 if name == "voc" else 0.02)
 
 
@@ -101,9 +107,11 @@ def test_supervision_reads_the_exports(exported, name):
         "coco": (datasets.from_coco, "images", "annotations.json"),
         "voc": (datasets.from_pascal_voc, "VOCdevkit/VOC2012/JPEGImages", "VOCdevkit/VOC2012/Annotations"),
     }[name]
-    data = load(*(str(exported / name / part) for part in parts))
+    splits = ("train", "val") if name == "yolo" else ("train",)
+    loaded = [load(*(str(exported / name / part.replace("train", split)) for part in parts)) for split in splits]
     rows = [
         (pixels.shape[1], data.classes[label], *box)
+        for data in loaded
         for _, pixels, boxes in data
         for label, box in zip(boxes.class_id, boxes.xyxy, strict=True)
     ]
@@ -149,8 +157,8 @@ def test_a_cell_is_never_a_formula_and_reads_back(cell):
 
 
 def test_originals_are_copied_or_linked_untouched(run, tmp_path):
-    copy = lcl_torch.export(run, "yolo") / "export/yolo/images/train/a_x.jpg"
-    link = lcl_torch.export(run, "yolo", export_images="link", out=tmp_path / "o") / "export/yolo/images/train/a_x.jpg"
+    copy = lcl_torch.export(run, "coco") / "export/coco/images/a_x.jpg"
+    link = lcl_torch.export(run, "coco", export_images="link", out=tmp_path / "o") / "export/coco/images/a_x.jpg"
     assert (copy.is_symlink(), link.is_symlink()) == (False, True)
     assert copy.read_bytes() == link.read_bytes() == (tmp_path / "photos/a/x.jpg").read_bytes()
 
@@ -165,7 +173,7 @@ def test_an_export_is_replaced_only_when_asked_and_leaves_the_others(run):
 
 
 def test_corrected_labels_are_never_overwritten(run):
-    label = lcl_torch.export(run, "yolo") / "export/yolo/labels/train/empty.txt"
+    (label,) = lcl_torch.export(run, "yolo").glob("export/yolo/labels/*/empty.txt")
     label.write_text("0 0.5 0.5 0.2 0.2\n")
     with pytest.raises(UserError, match=r"empty\.txt was edited"):
         lcl_torch.export(run, "yolo", overwrite=True)
@@ -177,6 +185,43 @@ def test_images_that_have_moved_are_found_again(run, tmp_path):
     with pytest.raises(UserError, match="pass images=FOLDER"):
         lcl_torch.export(run, "coco")
     assert len(files_in(lcl_torch.export(run, "coco", images=moved) / "export/coco/images")) == len(IMAGES)
+
+
+def test_a_write_that_stops_short_is_an_error(run):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match=r"too large.*\.jpg"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (900, limits[1]))
+        try:
+            lcl_torch.export(run, draw=True)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (run / "drawn").exists()
+
+
+def test_the_table_names_images_on_another_drive_in_full(run, monkeypatch):
+    monkeypatch.setattr(os.path, "relpath", lambda *_: ntpath.relpath("D:/photos", "C:/run"))
+    with (lcl_torch.export(run, "csv") / "export/csv/boxes.csv").open(encoding="utf-8", newline="") as lines:
+        paths = {Path(row["image"]) for row in csv.DictReader(lines)}
+    assert len(paths) == len(IMAGES) and all(path.is_absolute() and path.is_file() for path in paths)
+
+
+def test_a_suspect_tag_is_left_out_for_training_and_marked_for_review(run, capsys):
+    """One is marked on its weak box, as 0.3.0 did, and one has no box."""
+    content = json.loads((run / "boxes.json").read_text())
+    content["annotations"][-1]["suspect"], content["images"][-1]["suspect_tags"] = True, [CLASSES[2]]
+    (run / "boxes.json").write_text(json.dumps(content))
+    exported = lcl_torch.export(run, list(WRITERS), draw=True, min_score=0.65) / "export"
+    assert "Left out of coco, yolo, voc: 2 images with a suspect tag" in capsys.readouterr().err
+    for name in ("coco", "yolo", "voc"):
+        stems = [file.stem for file in (exported / name).rglob("*") if file.suffix in (".jpg", ".png")]
+        assert len(stems) == 3 and not {"side", "empty"} & set(stems)
+    with (exported / "csv/boxes.csv").open(encoding="utf-8", newline="") as lines:
+        assert [Path(row["image"]).stem for row in csv.DictReader(lines) if row["suspect"] == "1"] == ["side", "empty"]
+    tasks = json.loads((exported / "label_studio/tasks.json").read_text())
+    assert [task["data"]["suspect"] for task in tasks] == ["", "", "", *CLASSES[1:3]]
+    red, green, _ = Image.open(run / "drawn/empty.jpg").getpixel((235, 116))
+    assert red > green + 100
 
 
 def test_a_failed_export_leaves_nothing(run, tmp_path):

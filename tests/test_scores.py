@@ -3,6 +3,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.evaluation.scorer import Scorer
@@ -109,6 +111,44 @@ def test_no_detections_score_zero(protocol):
 @pytest.mark.parametrize("protocol", AP_PROTOCOLS)
 def test_data_with_no_true_box_has_no_mean(protocol):
     assert detection(scorer_of(true(), 1, protocol=protocol), found((0, 0, *SQUARE, 1)))["ap"]["mean"] is None
+
+
+@given(seed=st.integers(0, 10**6))
+def test_coco_ap_equals_pycocotools(seed):
+    """With crowds, tied scores, tied overlaps, and sometimes over 100 boxes of a class in an image."""
+    rng = np.random.default_rng(seed)
+
+    def rows(count):
+        corner, sides = 2 * rng.integers(0, 3, (count, 2)), 2 * rng.integers(6, 11, (count, 2))
+        return np.c_[rng.integers(0, 2, (count, 2)), corner, corner + sides]
+
+    def coco(table, key):
+        made = COCO()
+        made.dataset = {"images": [{"id": 0}, {"id": 1}], "categories": [{"id": 0}, {"id": 1}], "annotations": []}
+        for number, (image, label, x, y, right, bottom, value) in enumerate(table, 1):
+            box = {"bbox": [x, y, right - x, bottom - y], "area": 1, key: value}
+            made.dataset["annotations"].append({"id": number, "image_id": int(image), "category_id": int(label), **box})
+        made.createIndex()
+        return made
+
+    count = 450 if seed % 5 == 0 else 25
+    truth = np.c_[rows(12), (rng.random(12) < 0.2) & (np.arange(12) > 0)].tolist()
+    boxes = np.c_[rows(count), rng.integers(0, 8, count) / 8].tolist()
+    peer = COCOeval(coco(truth, "iscrowd"), coco(boxes, "score"), "bbox")
+    peer.params.areaRng, peer.params.maxDets = [[0, np.inf]], [100]
+    peer.evaluate()
+    peer.accumulate()
+    theirs = {
+        name: 100 * ap for name, ap in zip("ab", peer.eval["precision"].mean(axis=(0, 1, 3, 4)), strict=True) if ap >= 0
+    }
+    assert coco_metrics(found(*boxes), true(*truth), "ab")["ap"]["per_class"] == pytest.approx(theirs, abs=1e-3)
+
+
+def test_a_class_with_no_drawn_box_counts_in_the_mean_precision():
+    truth, boxes = true((0, 0, *SQUARE), (1, 1, *SQUARE)), found((0, 0, *SQUARE, 0.9), (1, 1, *SQUARE, 0.1))
+    scores = detection(scorer_of(truth, 2), boxes)
+    assert scores["precision"]["per_class"] == scores["recognition"]["precision"]["per_class"] == {"a": 100, "b": 0}
+    assert scores["precision"]["mean"] == 50
 
 
 def test_a_blacklisted_pair_counts_for_nothing():

@@ -4,7 +4,8 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ import torch
 
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import Images
+from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
+from lcl_torch.evaluation.class_names import near_miss, unmatched
+from lcl_torch.evaluation.image_names import match_images
 from lcl_torch.outputs.spreadsheet import from_text
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.progress import say
@@ -34,7 +38,11 @@ def open_detections(path: Path, listing: Listing, engine: Engine) -> tuple[Datas
     """The data set and the file's boxes in it. Images are opened only if the true boxes need their sizes."""
     boxes, strangers = read_detections(path, listing)
     if strangers:
-        say(f"Left out {strangers} detection(s) whose image or class is not in the data.", engine.leads)
+        note = (
+            f"Left out {strangers.total():,} detection(s) whose image or class is not in the data: {some(strangers)}."
+        )
+        say(note, engine.leads)
+        listing = replace(listing, notes=[*listing.notes, note])
     if listing.fractional:
         data = open_dataset(listing, engine).with_classes(listing.tags.classes)
         rows = {name: image for image, name in enumerate(data.images.names)}
@@ -48,16 +56,17 @@ def open_detections(path: Path, listing: Listing, engine: Engine) -> tuple[Datas
     return data, boxes.renumbered(images=position)
 
 
-def read_detections(path: Path, listing: Listing) -> tuple[Boxes, int]:
-    """The boxes in the file's order, and how many more name an image or a class that the data lacks."""
+def read_detections(path: Path, listing: Listing) -> tuple[Boxes, Counter[str]]:
+    """The boxes in the file's order, and how many more name each image or class that the data lacks."""
     if path.stat().st_size > LARGEST_FILE:
         raise UserError(f"{path} is larger than {LARGEST_FILE >> 30} GB, the limit for a detections file.")
     reader = (
         _voc_rows if path.is_dir() else {".json": _coco_rows, ".csv": _csv_rows}.get(path.suffix.lower(), _devkit_rows)
     )
-    images, labels = _ImageFinder(listing), _labels(listing)
+    labels = _labels(listing)
     try:
         rows = list(reader(path))
+        images = match_images({row[0] for row in rows}, listing)
         image = np.array([images[row[0]] for row in rows], np.int64)
         label = np.array([labels.get(_key(row[1]), -1) for row in rows], np.int64)
         numbers = np.array([(row[2], *row[3]) for row in rows], np.float32).reshape(len(rows), 5)
@@ -66,6 +75,9 @@ def read_detections(path: Path, listing: Listing) -> tuple[Boxes, int]:
         raise UserError(f"{path} cannot be read as detections ({cause}): it must be {FORMS}.") from error
     if not np.isfinite(numbers).all():
         raise UserError(f"{path} has a score or a coordinate that is not a finite number.")
+    named = [name for name in dict.fromkeys(row[1] for row in rows) if isinstance(name, str)]
+    if near := near_miss(unmatched(named, listing.left_out), listing.tags.classes):
+        raise UserError(f"The class {near[0]} in {path} is not the data's {near[1]}: give them one name.")
     for column, (what, found) in enumerate({"images": image, "classes": label}.items()):
         if len(rows) and (found < 0).all():
             raise UserError(
@@ -73,7 +85,7 @@ def read_detections(path: Path, listing: Listing) -> tuple[Boxes, int]:
             )
     boxes = Boxes(*map(torch.from_numpy, (image, label, numbers[:, 1:], numbers[:, 0])))
     known = (boxes.image >= 0) & (boxes.label >= 0)
-    return boxes[known], int((~known).sum())
+    return boxes[known], Counter(str(rows[at][0 if image[at] < 0 else 1]) for at in np.flatnonzero(~known.numpy()))
 
 
 def _key(given: str | int) -> str | int:
@@ -85,30 +97,6 @@ def _labels(listing: Listing) -> dict[str | int, int]:
     by_name: dict[str | int, int] = {class_key(name): label for label, name in enumerate(listing.tags.classes)}
     by_id = {number: by_name.get(class_key(name), -1) for number, name in (listing.class_ids or {}).items()}
     return {form(number): label for number, label in by_id.items() for form in (int, str)} | by_name
-
-
-class _ImageFinder(dict[str | int, int]):
-    """An image's position or -1, by its id or by the longest end of its path that only one image has."""
-
-    def __init__(self, listing: Listing) -> None:
-        self._ids = {str(number): image for image, number in enumerate(listing.image_ids or ())}
-        ends = [(end, image) for image, name in enumerate(listing.names) for end in set(_ends(name))]
-        counts = Counter(end for end, _ in ends)
-        self._ends = {end: image if counts[end] == 1 else -1 for end, image in ends}
-        self._ends |= {name: image for image, name in enumerate(listing.names)}
-
-    def __missing__(self, given: str | int) -> int:
-        by_id = self._ids.get(str(given), -1)
-        by_name = next((self._ends[end] for end in _ends(str(given)) if end in self._ends), -1)
-        first, second = (by_id, by_name) if isinstance(given, int) else (by_name, by_id)
-        return self.setdefault(given, first if first >= 0 else second)
-
-
-def _ends(name: str) -> list[str]:
-    """`a/b.jpg` gives `a/b.jpg`, `b.jpg`, `a/b` and `b`."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    ends = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
-    return ends + [end.removesuffix(path.suffix) for end in ends]
 
 
 def _coco_rows(file: Path) -> Iterator[Row]:

@@ -1,9 +1,10 @@
 """Pair each box with the true boxes of its image and class, without a loop over either."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.ops.boxes import box_iou
+from lcl_torch.ops.boxes import box_area, box_intersection, box_iou
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 
@@ -43,10 +44,24 @@ def match_ilsvrc(boxes: Boxes, truth: GroundTruth, min_iou: float) -> Tensor:
     true = truth.xyxy[other].double()
     iou, sides = box_iou(boxes.xyxy[box].double(), true), true[:, 2:] - true[:, :2]
     close = iou >= (sides.prod(dim=1) / (sides + 10).prod(dim=1)).clamp_max(min_iou)
-    candidates = zip(*(column[close].tolist() for column in (-boxes.score[box], box, -iou, other)), strict=True)
-    matches, taken = [-1] * len(boxes), set[int]()
-    for _, row, _, true_row in sorted(candidates):  # each choice depends on those before it
-        if matches[row] < 0 and true_row not in taken:
+    return _take_in_turn(boxes, box[close], other[close], -iou[close], torch.zeros_like(truth.difficult))
+
+
+def match_coco(boxes: Boxes, truth: GroundTruth, min_iou: float) -> Tensor:
+    """[boxes]: as `match_ilsvrc`, but any number of boxes that find no object may match a crowd that they lie in."""
+    box, other = (rows.flip(0) for rows in rivals(boxes, truth))  # of two equally good objects COCO takes the last
+    own, true, crowd = boxes.xyxy[box].double(), truth.xyxy[other].double(), truth.difficult[other]
+    iou = torch.where(crowd, box_intersection(own, true) / box_area(own).clamp_min(1e-9), box_iou(own, true))
+    close = iou >= min_iou
+    return _take_in_turn(boxes, box[close], other[close], (crowd.double() - iou)[close], truth.difficult)
+
+
+def _take_in_turn(boxes: Boxes, box: Tensor, other: Tensor, cost: Tensor, shared: Tensor) -> Tensor:
+    """Greedy matching of the pairs of rows `box` and `other`. Ground truth that is `shared` stays free."""
+    order = torch.from_numpy(np.lexsort((cost.numpy(), box.numpy(), -boxes.score[box].numpy())))
+    matches, taken, stays_free = [-1] * len(boxes), set[int](), shared.tolist()
+    for row, true_row in zip(box[order].tolist(), other[order].tolist(), strict=True):  # each depends on those before
+        if matches[row] < 0 and (true_row not in taken or stays_free[true_row]):
             matches[row] = true_row
             taken.add(true_row)
     return torch.tensor(matches, dtype=torch.int64)

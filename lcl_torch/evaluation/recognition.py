@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lcl_torch.evaluation.average_precision import Curve, area_under
+from lcl_torch.evaluation.average_precision import Curve, average_precision
 from lcl_torch.evaluation.scores import metric
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
 
@@ -34,10 +34,10 @@ def recognition_metric(
     found = score >= np.broadcast_to(thresholds, classes)[label]
 
     tagged, ends = np.bincount(tags.pairs[:, 1], minlength=classes), np.searchsorted(label, np.arange(1, classes))
-    ap = torch.tensor(
-        list(map(_average_precision, np.split(score, ends), np.split(hit, ends), tagged)), dtype=torch.float64
-    )
+    by_class = zip(np.split(score, ends), np.split(hit, ends), tagged, strict=True)
+    ap = average_precision(Curve.of(s, h, count).without_ties() if count else None for s, h, count in by_class)
     hits, finds = (torch.from_numpy(np.bincount(label[some], minlength=classes)) for some in (found & hit, found))
+    finds = torch.where(torch.from_numpy(tagged > 0), finds.clamp_min(1), finds)  # finding nothing has precision 0
     # Where no image is known to lack a class, any scores at all would be perfectly precise.
     testable = torch.where(torch.from_numpy(tags.absent_counts > 0), 1, torch.nan)
     empty = _empty_images(tags)
@@ -54,15 +54,6 @@ def recognition_metric(
             "protocol": "images that show no class, in which one is found",
         },
     }
-
-
-def _average_precision(score: np.ndarray, hit: np.ndarray, tagged: int) -> float:
-    """Of scores in falling order. Tied scores are one point of the curve, so their order has no effect."""
-    if not tagged:
-        return np.nan
-    last = np.flatnonzero(np.diff(score, append=-np.inf))
-    hits = hit.cumsum()[last]
-    return area_under(Curve(score[last], hits / (last + 1), hits / tagged), eleven_points=False)
 
 
 def _empty_images(tags: Tags) -> np.ndarray:

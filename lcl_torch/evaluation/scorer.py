@@ -66,10 +66,10 @@ class Scorer:
         return ap | self.localization(boxes) | self._drawn(drawn) | recognition
 
     def _drawn(self, boxes: Boxes) -> dict[str, Any]:
-        """The end of each class's curve."""
+        """The end of each class's curve. A class with objects but no drawn box has precision 0."""
         curves = self.curves(boxes)
         ends = [
-            (np.nan, np.nan) if c is None else (c.precision[-1], c.recall[-1]) if len(c.score) else (np.nan, 0)
+            (np.nan, np.nan) if c is None else (c.precision[-1], c.recall[-1]) if len(c.score) else (0, 0)
             for c in curves
         ]
         precision, recall = torch.tensor(ends, dtype=torch.float64).reshape(-1, 2).T

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -26,7 +26,9 @@ class AnnotatedImage:
     stem: str  # a plain file name, without a suffix, that no other image has
     width: int
     height: int
-    boxes: list[Box]
+    boxes: list[Box] = field(default_factory=list)
+    group: int | None = None  # shared with the images that must stay in its split
+    suspect_tags: set[str] = field(default_factory=set)  # the classes whose tags were judged wrong
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,16 @@ def read_annotated(file: Path, root: Path, min_score: float | None = None) -> An
         content = json.loads(file.read_bytes())
         labels = {category["id"]: label for label, category in enumerate(content["categories"])}
         stems = plain_stems([image["file_name"] for image in content["images"]])
+        classes = [category["name"] for category in content["categories"]]
         images = {
-            image["id"]: AnnotatedImage(root / image["file_name"], stem, int(image["width"]), int(image["height"]), [])
+            image["id"]: AnnotatedImage(
+                root / image["file_name"],
+                stem,
+                int(image["width"]),
+                int(image["height"]),
+                group=image.get("group"),
+                suspect_tags=set(image.get("suspect_tags", ())),
+            )
             for image, stem in zip(content["images"], stems, strict=True)
         }
         for found in content["annotations"]:
@@ -50,9 +60,11 @@ def read_annotated(file: Path, root: Path, min_score: float | None = None) -> An
             xyxy = (left, top, round(left + width, 2), round(top + height, 2))
             doubts = found.get("suspect"), found.get("wrong_probability")
             box = Box(labels[found["category_id"]], xyxy, found["score"], *doubts)
+            if box.suspect:  # up to 0.3.0, only the boxes said so
+                images[found["image_id"]].suspect_tags.add(classes[box.label])
             if box.score >= (min_score or 0):
                 images[found["image_id"]].boxes.append(box)
-        return Annotated([category["name"] for category in content["categories"]], list(images.values()))
+        return Annotated(classes, list(images.values()))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged ({type(error).__name__}: {error}).") from error
 

@@ -1,7 +1,7 @@
 """Boxes as a whole COCO file."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lcl_torch import __version__
@@ -9,14 +9,21 @@ from lcl_torch.outputs.annotated import Box
 
 
 def write_coco(
-    file: Path, classes: Sequence[str], images: Iterable[tuple[str, int, int]], boxes: Iterable[Iterable[Box]]
+    file: Path,
+    classes: Sequence[str],
+    images: Iterable[tuple[str, int, int]],
+    boxes: Iterable[Iterable[Box]],
+    details: Mapping[str, Mapping[str, object]] | None = None,
 ) -> None:
-    """`images` are names, widths and heights, and `boxes` are each one's. Images and classes count from 1."""
+    """`images` are names, widths and heights, and `boxes` are each one's. Images and classes count from 1.
+
+    `details` are further fields of images, by name.
+    """
     head = {"info": {"description": f"Model-labelled boxes from lcl_torch {__version__}"}, "licenses": []}
     each = ((image, box) for image, own in enumerate(boxes, 1) for box in own)
     lists: dict[str, Iterable[dict[str, object]]] = {
         "images": (
-            {"id": number, "file_name": name, "width": width, "height": height}
+            {"id": number, "file_name": name, "width": width, "height": height, **(details or {}).get(name, {})}
             for number, (name, width, height) in enumerate(images, 1)
         ),
         "categories": ({"id": label, "name": name} for label, name in enumerate(classes, 1)),

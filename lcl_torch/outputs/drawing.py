@@ -19,7 +19,7 @@ def class_colour(label: int) -> tuple[int, ...]:
 def draw_boxes(picture: Image.Image, boxes: Iterable[Box], classes: Sequence[str]) -> Image.Image:
     """Draws on the picture itself, the surest box on top. Lines and letters grow with the picture."""
     pen, line = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 250))
-    font = ImageFont.load_default(max(12, max(picture.size) // 40))
+    font = _font(picture)
     for box in sorted(boxes, key=lambda box: box.score):
         colour = class_colour(box.label)
         caption = f"{classes[box.label][:LONGEST_CAPTION]}{'?' if box.suspect else ''} {box.score:.2f}"
@@ -29,3 +29,15 @@ def draw_boxes(picture: Image.Image, boxes: Iterable[Box], classes: Sequence[str
         pen.rectangle((left, top, left + width, top + height), fill=colour)
         pen.text((left + line, top), caption, "black", font)
     return picture
+
+
+def draw_banner(picture: Image.Image, text: str) -> None:
+    """A line of text along the bottom edge."""
+    pen, font = ImageDraw.Draw(picture), _font(picture)
+    top = picture.height - pen.textbbox((0, 4), text, font)[3]
+    pen.rectangle((0, top, *picture.size), fill="darkred")
+    pen.text((4, top + 2), text, "white", font)
+
+
+def _font(picture: Image.Image) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(max(12, max(picture.size) // 40))

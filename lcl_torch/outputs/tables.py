@@ -1,5 +1,6 @@
 """The boxes of a command, and its row for each image and class."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,19 @@ def write_boxes(results: Results, file: Path) -> None:
             yield [box._replace(**_doubts(results, image, box.label)) for box in boxes]
 
     listed = ((images.names[at], int(images.sizes[at, 0]), int(images.sizes[at, 1])) for at in by_name)
-    write_coco(file, results.classes, listed, each_image())
+    write_coco(file, results.classes, listed, each_image(), _details(results))
+
+
+def _details(results: Results) -> dict[str, dict[str, Any]]:
+    """What exports need to know of some images: that others share their group, or that a tag is suspect."""
+    names, details = results.data.images.names, defaultdict[str, dict[str, Any]](dict)
+    group = results.data.tags.group if results.group is None else results.group
+    _, number, counts = np.unique(group, return_inverse=True, return_counts=True)
+    for image in np.flatnonzero(counts[number] > 1):
+        details[names[image]]["group"] = int(number[image])
+    for image, label in sorted(results.suspect):
+        details[names[image]].setdefault("suspect_tags", []).append(results.classes[label])
+    return details
 
 
 def _doubts(results: Results, image: int, label: int) -> dict[str, Any]:

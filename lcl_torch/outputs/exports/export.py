@@ -1,16 +1,18 @@
 """Write the exports that were asked for, with a run or after it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.annotated import Annotated, read_annotated
-from lcl_torch.outputs.exports.formats import WRITERS
+from lcl_torch.outputs.exports.formats import FOR_TRAINING, WRITERS
 from lcl_torch.outputs.exports.pictures import Pictures
 from lcl_torch.runtime.files import printable
+from lcl_torch.runtime.progress import say
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,21 @@ class Exports:
 
     def write(self, annotated: Annotated, draft: Path, out: Path, progress: bool) -> None:
         """Into `draft`, whose content is then to move to `out`."""
+        trusted = replace(annotated, images=[image for image in annotated.images if not image.suspect_tags])
         pictures = Pictures(annotated, self.export_images == "link", progress)
         for name in dict.fromkeys(self.export):
-            WRITERS[name](annotated, pictures, draft / folder.EXPORT / name, out / folder.EXPORT / name)
+            own = trusted if name in FOR_TRAINING else annotated
+            WRITERS[name](
+                own, replace(pictures, annotated=own), draft / folder.EXPORT / name, out / folder.EXPORT / name
+            )
         if self.draw:
             pictures.draw(draft / folder.DRAWN)
+        suspects = [image.source.name for image in annotated.images if image.suspect_tags]
+        if suspects and (formats := [name for name in FOR_TRAINING if name in self.export]):
+            left_out = f"{counted(len(suspects), 'image')} with a suspect tag ({some(suspects, 3)})"
+            say(
+                f"Left out of {', '.join(formats)}: {left_out}. export=csv or label_studio marks them for review.", True
+            )
 
 
 @dataclass(frozen=True)

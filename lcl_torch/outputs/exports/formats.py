@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,7 +16,9 @@ from lcl_torch import __version__
 from lcl_torch.outputs.annotated import Annotated, AnnotatedImage, Box
 from lcl_torch.outputs.coco import write_coco
 from lcl_torch.outputs.exports.pictures import Pictures
+from lcl_torch.outputs.exports.split import validation_split
 from lcl_torch.outputs.spreadsheet import write_csv
+from lcl_torch.runtime.progress import say
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -27,17 +30,22 @@ def coco(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> 
 
 
 def yolo(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
-    pictures.place(folder / "images/train")
-    (folder / "labels/train").mkdir(parents=True)
-    for image in annotated.images:
-        lines = []
-        for box in image.boxes:
-            left, top, width, height = _shares(box, image)
-            lines.append(f"{box.label} {left + width / 2:.6f} {top + height / 2:.6f} {width:.6f} {height:.6f}\n")
-        (folder / "labels/train" / f"{image.stem}.txt").write_text("".join(lines))
-    # YOLO's trainers insist on a `val`.
-    described = {"train": "images/train", "val": "images/train", "names": dict(enumerate(annotated.classes))}
-    (folder / "data.yaml").write_text(yaml.safe_dump(described, sort_keys=False))
+    held_out = validation_split(annotated, pictures.thumbnails()).tolist()
+    say("export=yolo has no image for val: they are too few, or all of one group.", not any(held_out))
+    for split in ("train", "val"):
+        images = [image for image, held in zip(annotated.images, held_out, strict=True) if held == (split == "val")]
+        replace(pictures, annotated=replace(annotated, images=images)).place(folder / "images" / split)
+        (folder / "labels" / split).mkdir(parents=True)
+        for image in images:
+            lines = []
+            for box in image.boxes:
+                left, top, width, height = _shares(box, image)
+                lines.append(f"{box.label} {left + width / 2:.6f} {top + height / 2:.6f} {width:.6f} {height:.6f}\n")
+            (folder / "labels" / split / f"{image.stem}.txt").write_text("".join(lines))
+    # YOLOv5 takes a relative path from its own checkout, and before 6.2 it needs `nc` and a list of names.
+    places = {"path": home.resolve().as_posix(), "train": "images/train", "val": "images/val"}
+    described = yaml.safe_dump(places | {"nc": len(annotated.classes), "names": annotated.classes}, sort_keys=False)
+    (folder / "data.yaml").write_text(f"# Correct `path` if you move or copy this folder.\n{described}")
 
 
 def voc(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
@@ -63,14 +71,22 @@ def voc(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> N
 def csv(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
     """No image is copied: the paths lead from the table to the originals."""
     rows, home, folders = [], home.resolve(), {image.source.parent for image in annotated.images}
-    ways = {own: Path(os.path.relpath(own.resolve(), home)) for own in folders}
+    ways = {own: _way(home, own.resolve()) for own in folders}
     for image in annotated.images:
         path = (ways[image.source.parent] / image.source.name).as_posix()
         cells: list[tuple[object, ...]] = [(annotated.classes[box.label], *box.xyxy, box.score) for box in image.boxes]
-        rows += [(path, *own, image.width, image.height) for own in cells or [("",) * 6]]
+        about = image.width, image.height, int(bool(image.suspect_tags))
+        rows += [(path, *own, *about) for own in cells or [("",) * 6]]
     folder.mkdir(parents=True)
-    header = ("image", "class", "xmin", "ymin", "xmax", "ymax", "score", "width", "height")
+    header = ("image", "class", "xmin", "ymin", "xmax", "ymax", "score", "width", "height", "suspect")
     write_csv(folder / "boxes.csv", header, rows)
+
+
+def _way(start: Path, target: Path) -> Path:
+    try:
+        return Path(os.path.relpath(target, start))
+    except ValueError:  # no relative path leads to another Windows drive
+        return target
 
 
 def label_studio(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
@@ -87,12 +103,14 @@ def label_studio(annotated: Annotated, pictures: Pictures, folder: Path, home: P
         }
 
     def task(name: str, image: AnnotatedImage) -> dict[str, Any]:
+        weakest = min((box.score for box in image.boxes), default=1)
         prediction = {
             "model_version": f"lcl_torch {__version__}",
-            "score": min((box.score for box in image.boxes), default=1),  # sort by it to see the doubtful first
+            "score": 0 if image.suspect_tags else weakest,  # sort by it to see the doubtful first
             "result": [region(number, box, image) for number, box in enumerate(image.boxes, 1)],
         }
-        return {"data": {"image": f"/data/local-files/?d=images/{quote(name)}"}, "predictions": [prediction]}
+        data = {"image": f"/data/local-files/?d=images/{quote(name)}", "suspect": ", ".join(sorted(image.suspect_tags))}
+        return {"data": data, "predictions": [prediction]}
 
     names = pictures.place(folder / "images")
     (folder / "tasks.json").write_text(json.dumps(list(map(task, names, annotated.images))))
@@ -108,6 +126,7 @@ def label_studio(annotated: Annotated, pictures: Pictures, folder: Path, home: P
 WRITERS: dict[str, Callable[[Annotated, Pictures, Path, Path], None]] = {
     writer.__name__: writer for writer in (coco, yolo, voc, csv, label_studio)
 }
+FOR_TRAINING = ("coco", "yolo", "voc")  # a trainer would not see a mark, so these leave out images with a suspect tag
 
 
 def _shares(box: Box, image: AnnotatedImage) -> tuple[float, float, float, float]:

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from PIL import ExifTags, Image
 
 from lcl_torch.data.images import DECODE_ERRORS, decode
 from lcl_torch.errors import UserError
 from lcl_torch.features.cache import check_room
 from lcl_torch.outputs.annotated import Annotated, AnnotatedImage
-from lcl_torch.outputs.drawing import draw_boxes
+from lcl_torch.outputs.drawing import draw_banner, draw_boxes
 from lcl_torch.outputs.origin import COMMENT, original_digest
 from lcl_torch.runtime.files import writing
 from lcl_torch.runtime.progress import progress_bar
@@ -25,6 +26,7 @@ T = TypeVar("T")
 SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 QUALITY, DRAWN_QUALITY = 95, 90
 THREADS = 4
+THUMBNAIL_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -52,24 +54,37 @@ class Pictures:
 
         if not self.link:
             self._check_room(folder, "pass export_images=link, or an out on a larger disk")
-        return self._each(place_one, folder, "exporting images")
+        folder.mkdir(parents=True)
+        return self._each(place_one, "exporting images")
+
+    def thumbnails(self) -> np.ndarray:
+        """[images, THUMBNAIL_SIDE² × 3] uint8."""
+
+        def shrink(image: AnnotatedImage) -> bytes:
+            with _reading(image):
+                picture = decode(str(image.source), 8 * THUMBNAIL_SIDE)
+            return picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR).tobytes()
+
+        return np.frombuffer(b"".join(self._each(shrink, "finding twins")), np.uint8).reshape(-1, 3 * THUMBNAIL_SIDE**2)
 
     def draw(self, folder: Path) -> None:
         """A copy of every image with its boxes on it."""
 
         def draw_one(image: AnnotatedImage) -> None:
             picture = draw_boxes(_upright(image), image.boxes, self.annotated.classes)
+            if image.suspect_tags:
+                draw_banner(picture, f"suspect tag: {', '.join(sorted(image.suspect_tags))}")
             _save_jpeg(picture, image, folder / f"{image.stem}.jpg", DRAWN_QUALITY)
 
         self._check_room(folder, "leave out draw=true, or pass an out on a larger disk")
-        self._each(draw_one, folder, "drawing boxes")
+        folder.mkdir(parents=True)
+        self._each(draw_one, "drawing boxes")
 
     def _check_room(self, folder: Path, way_out: str) -> None:
         needed = sum(image.source.stat().st_size for image in self.annotated.images)
         check_room(folder, needed, "copies of the images", way_out)
 
-    def _each(self, work: Callable[[AnnotatedImage], T], folder: Path, title: str) -> list[T]:
-        folder.mkdir(parents=True)
+    def _each(self, work: Callable[[AnnotatedImage], T], title: str) -> list[T]:
         images, results = self.annotated.images, []
         with ThreadPoolExecutor(THREADS) as pool, progress_bar(title, len(images), self.progress) as bar:
             for result in pool.map(work, images):

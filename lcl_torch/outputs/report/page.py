@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import yaml
 from lcl_torch import __version__
 from lcl_torch.evaluation.average_precision import Curve
 from lcl_torch.outputs.report.galleries import Example, Galleries, ShownCategory
+from lcl_torch.outputs.report.privacy import shared_settings, without_folders
 from lcl_torch.outputs.report.thumbnails import Thumbnail
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.scores import list_scores
@@ -46,6 +48,7 @@ def write_report(results: Results, file: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters["short"] = _short
+    environment.filters["private"] = partial(without_folders, root=results.root)
     template, content = environment.get_template("page.html"), _content(results)
 
     def render(embed: Callable[[Thumbnail], str]) -> bytes:
@@ -80,10 +83,12 @@ def _content(results: Results) -> dict[str, Any]:
         for label in shown
     ]
     stages = [stage for stage in ("localizer", "detector") if "misses" in results.metrics.get(stage, {})]
+    config = shared_settings(results.config)
     script = (HERE / "page.js").read_text(encoding="utf-8")
     return {
         "results": results,
         "metrics": results.metrics,
+        "source": config.get("detections") or config.get("run"),
         "version": __version__,
         "scores": list_scores(results.metrics),
         "misses": {stage: results.metrics[stage]["misses"] for stage in stages},
@@ -99,7 +104,7 @@ def _content(results: Results) -> dict[str, Any]:
         ],
         "skipped": sorted(results.data.skipped.items())[:MOST_LISTED],
         "notes": results.data.notes[:MOST_LISTED],
-        "config": yaml.safe_dump(results.config, sort_keys=False, allow_unicode=True)[:LONGEST_CONFIG],
+        "config": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)[:LONGEST_CONFIG],
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
@@ -109,9 +114,8 @@ def _plot(curve: Curve | None, threshold: float) -> tuple[str | None, tuple[floa
     """Recall to the right and precision upwards, in a square of 100."""
     if curve is None or not len(curve.score):
         return None, None
-    envelope = np.maximum.accumulate(curve.precision[::-1])[::-1]
     recall = np.linspace(0, curve.recall[-1], CURVE_POINTS)
-    points = [*zip(recall, envelope[np.searchsorted(curve.recall, recall)], strict=True), (recall[-1], 0)]
+    points = [*zip(recall, curve.envelope()[np.searchsorted(curve.recall, recall)], strict=True), (recall[-1], 0)]
     last = int((curve.score >= threshold).sum()) - 1
     drawn_at = (100 * curve.recall[last], 100 - 100 * curve.precision[last]) if last >= 0 else None
     return " ".join(f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in points), drawn_at
