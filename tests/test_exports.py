@@ -163,6 +163,14 @@ def test_originals_are_copied_or_linked_untouched(run, tmp_path):
     assert copy.read_bytes() == link.read_bytes() == (tmp_path / "photos/a/x.jpg").read_bytes()
 
 
+def test_a_12_bit_colour_png_is_exported_as_it_was_seen(run, tmp_path):
+    cv2 = pytest.importorskip("cv2")
+    cv2.imwrite(tmp_path / "photos/b/X.png", np.random.default_rng(0).integers(0, 4096, (120, 210, 3), np.uint16))
+    assert np.mean(Image.open(lcl_torch.export(run, "coco") / "export/coco/images/b_X.jpg")) == pytest.approx(
+        128, abs=9
+    )
+
+
 def test_an_export_is_replaced_only_when_asked_and_leaves_the_others(run):
     lcl_torch.export(run, ["coco", "csv"])
     with pytest.raises(UserError, match="already exists"):

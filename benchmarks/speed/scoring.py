@@ -2,15 +2,17 @@
 
 import io
 from contextlib import redirect_stdout
+from typing import Any
 
 import numpy as np
 import torch
+from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torch import Tensor
 
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.timing import Race, Unmatched
-from lcl_torch.evaluation.coco import MOST_BOXES, _as_coco
-from lcl_torch.evaluation.scores import ap_metric
+from lcl_torch.evaluation.scores import COCO_MOST_BOXES, ap_metric
 from lcl_torch.runtime.seeds import torch_rng
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
@@ -32,6 +34,23 @@ def scenes(images: int) -> tuple[Boxes, GroundTruth]:
     return Boxes(source.image, label, source.xyxy + shift.repeat(1, 2), score.where(right, score / 2)), truth
 
 
+def _as_coco(boxes: Boxes | GroundTruth, key: str, values: Tensor, images: list[int], classes: int) -> Any:
+    corners = boxes.xyxy.double()
+    xywh = torch.cat([corners[:, :2], corners[:, 2:] - corners[:, :2]], dim=1)
+    rows = zip(*(column.tolist() for column in (boxes.image, boxes.label, xywh, values)), strict=True)
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": image} for image in images],
+        "categories": [{"id": label} for label in range(classes)],
+        "annotations": [  # an id of 0 would mean "no match"
+            {"id": number, "image_id": image, "category_id": label, "bbox": box, "area": box[2] * box[3], key: value}
+            for number, (image, label, box, value) in enumerate(rows, 1)
+        ],
+    }
+    coco.createIndex()
+    return coco
+
+
 def ap(bench: Bench, large: bool) -> Race:
     images = bench.images or (2500 if large else 250)
     (boxes, truth), ids = scenes(images), list(range(images))
@@ -43,7 +62,7 @@ def ap(bench: Bench, large: bool) -> Race:
         with redirect_stdout(io.StringIO()):
             scoring = COCOeval(true, found, "bbox")
             settings = scoring.params
-            settings.iouThrs, settings.areaRng, settings.maxDets = np.array([0.5]), [[0, np.inf]], [MOST_BOXES]
+            settings.iouThrs, settings.areaRng, settings.maxDets = np.array([0.5]), [[0, np.inf]], [COCO_MOST_BOXES]
             scoring.evaluate()
             scoring.accumulate()
         precision = scoring.eval["precision"]

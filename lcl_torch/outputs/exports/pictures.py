@@ -12,12 +12,12 @@ from typing import TypeVar
 import numpy as np
 from PIL import ExifTags, Image
 
-from lcl_torch.data.images import DECODE_ERRORS, decode
+from lcl_torch.data.decoding import DECODE_ERRORS, decode, is_rescaled, open_image
 from lcl_torch.errors import UserError
-from lcl_torch.features.cache import check_room
 from lcl_torch.outputs.annotated import Annotated, AnnotatedImage
 from lcl_torch.outputs.drawing import draw_banner, draw_boxes
 from lcl_torch.outputs.origin import COMMENT, original_digest
+from lcl_torch.runtime.cache import check_room
 from lcl_torch.runtime.files import writing
 from lcl_torch.runtime.progress import progress_bar
 
@@ -39,9 +39,9 @@ class Pictures:
         """Put every image in the folder, and return their file names."""
 
         def place_one(image: AnnotatedImage) -> str:
-            with _reading(image), Image.open(image.source) as opened:
-                upright = opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
-                plain = upright and opened.format in formats and opened.mode in ("RGB", "L")
+            with _reading(image), open_image(image.source) as opened:
+                plain = opened.format in formats and opened.mode in ("RGB", "L") and not is_rescaled(opened)
+                plain = plain and opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
                 as_it_is = plain and opened.size == (image.width, image.height)
             file = folder / (image.stem + SUFFIXES[str(opened.format) if as_it_is else "JPEG"])
             if not as_it_is:

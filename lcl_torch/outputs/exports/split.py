@@ -8,7 +8,9 @@ import numpy as np
 from lcl_torch.outputs.annotated import Annotated
 
 VAL_SHARE = 0.2
-TWIN_DISTANCE = 0.25  # between two thumbnails, as a share of the lesser one's contrast
+# Between two thumbnails, as a share of the lesser one's contrast. All pictures of a fixed camera look alike, so the
+# next one is tried if twins leave less than half of the share for validation.
+TWIN_DISTANCES = (0.25, 0.15, 0.1, 0.05, 0)
 SEARCHES, WINDOW = 16, 4  # how often the thumbnails are sorted, and with how many neighbours each is then compared
 PLANES = 32  # in each search
 CHUNK = 4096  # thumbnails
@@ -22,9 +24,13 @@ def validation_split(annotated: Annotated, thumbnails: np.ndarray) -> np.ndarray
     labels = [{box.label for box in image.boxes} or {-1} for image in images]
     copies = ((image.width, image.height, pixels.tobytes()) for image, pixels in zip(images, thumbnails, strict=True))
     known = [*_sharing(image.group for image in images), *_sharing(map(hash, copies))]
-    held_out = _hold_out(_components(len(images), [*known, *_twins(thumbnails)]), labels)
-    # All pictures of a fixed camera look alike. Then likeness says nothing, and only groups and copies count.
-    return held_out if held_out.any() else _hold_out(_components(len(images), known), labels)
+    twins, best = _twins(thumbnails), np.zeros(len(images), bool)
+    for most in TWIN_DISTANCES:
+        links = known + [link for link, distance in twins.items() if distance < most]
+        best = max(best, _hold_out(_components(len(images), links), labels), key=np.count_nonzero)
+        if best.sum() >= VAL_SHARE / 2 * len(images):
+            break
+    return best
 
 
 def _sharing(keys: Iterable[Hashable]) -> Iterator[Link]:
@@ -32,14 +38,14 @@ def _sharing(keys: Iterable[Hashable]) -> Iterator[Link]:
     return ((first.setdefault(key, image), image) for image, key in enumerate(keys) if key is not None)
 
 
-def _twins(thumbnails: np.ndarray) -> set[Link]:
-    """Resized and re-encoded copies, and frames of a burst. Sorting brings them together without trying all pairs."""
+def _twins(thumbnails: np.ndarray) -> dict[Link, float]:
+    """Resized copies and frames of a burst, with their distances. Sorting finds them without trying all pairs."""
 
     def centred(rows: np.ndarray) -> np.ndarray:
         pixels = thumbnails[rows].astype(np.float32)
         return pixels - pixels.mean(axis=1, keepdims=True)
 
-    count, links = len(thumbnails), set[Link]()
+    count, links = len(thumbnails), dict[Link, float]()
     directions = np.random.default_rng(0).standard_normal((thumbnails.shape[1], SEARCHES, PLANES), np.float32)
     for planes in directions.swapaxes(0, 1) if count else ():
         # The sides of random planes on which a thumbnail lies: similar ones share the first of these bits.
@@ -53,8 +59,9 @@ def _twins(thumbnails: np.ndarray) -> set[Link]:
             contrast = np.linalg.norm(pixels, axis=1)
             for gap in range(1, WINDOW + 1):
                 distance = np.linalg.norm(pixels[gap:] - pixels[:-gap], axis=1)
-                close = np.flatnonzero(distance < TWIN_DISTANCE * np.minimum(contrast[gap:], contrast[:-gap]))
-                links.update(zip(rows[close].tolist(), rows[close + gap].tolist(), strict=True))
+                distance /= np.minimum(contrast[gap:], contrast[:-gap]).clip(min=1)
+                for at in np.flatnonzero(distance < TWIN_DISTANCES[0]):
+                    links[int(rows[at]), int(rows[at + gap])] = float(distance[at])
     return links
 
 

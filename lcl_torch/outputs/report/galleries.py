@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from PIL import Image
 
-from lcl_torch.data.images import DECODE_ERRORS, upright_size
+from lcl_torch.data.decoding import DECODE_ERRORS, open_image, upright_size
 from lcl_torch.localizers.base import Category
 from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around
 from lcl_torch.outputs.results import Results
@@ -109,7 +108,7 @@ class Galleries:
         """None if there is no such file: another tool's detections can be scored without the images."""
         source = self.results.data.images.sources[image]
         try:
-            with Image.open(str(source)) as opened:
+            with open_image(str(source)) as opened:
                 size = upright_size(opened)
         except DECODE_ERRORS:
             return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
-from lcl_torch.data.images import DECODE_ERRORS, Source, decode
+from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode
 
 Corners = tuple[float, float, float, float]
 
