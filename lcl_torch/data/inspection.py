@@ -69,11 +69,13 @@ def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:
     if not (quick and tail.endswith(ENDINGS.get(str(image.format), ()))):
         image.draft(None, (1, 1))  # an eighth of the size still reads every byte of a JPEG
         image.load()
-    if image.format == "JPEG" and not any(tail) and _lacks_end(file.read_bytes()):
+    if image.format == "JPEG" and not any(tail) and is_zero_filled(file):
         return "cannot be decoded: image file is truncated and filled with zeros"
     return digest.hexdigest()[:32], size
 
 
-def _lacks_end(jpeg: bytes) -> bool:
-    """A download that stopped leaves zeros where the end marker should be, and libjpeg takes them for pixels."""
-    return jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda")
+def is_zero_filled(file: str | Path) -> bool:
+    """A JPEG whose download stopped has zeros where its end marker should be, and libjpeg takes them for pixels."""
+    content = Path(file).read_bytes()
+    ends_in_zeros = content.startswith(b"\xff\xd8") and content.endswith(bytes(64))
+    return ends_in_zeros and content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")
