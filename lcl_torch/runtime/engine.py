@@ -13,7 +13,7 @@ from lcl_torch.errors import UserError
 from lcl_torch.runtime.cuda import MemoryFullError, first_sentence, reporting_full_memory, require_working
 from lcl_torch.runtime.hardware import Hardware, choose_accelerator, choose_chunk_bytes, choose_dtype, deterministic
 from lcl_torch.runtime.memory import keep_freed_memory
-from lcl_torch.runtime.process import environment_restored
+from lcl_torch.runtime.process import process_restored
 from lcl_torch.runtime.progress import say
 
 T = TypeVar("T")
@@ -73,7 +73,13 @@ class Engine:
         """Compute repeatably on this rank's device. Afterwards PyTorch's settings are the caller's again."""
         own_device = torch.cuda.device(self.hardware.device) if self.hardware.on_gpu else nullcontext()
         try:
-            with environment_restored(), own_device, deterministic(self.hardware), reporting_full_memory():
+            with (
+                process_restored(),
+                torch.random.fork_rng(devices=[]),  # building a layer draws from the host's generator
+                own_device,
+                deterministic(self.hardware),
+                reporting_full_memory(),
+            ):
                 yield
         except MemoryFullError as refusal:
             say(f"Rank {self.rank}: {refusal}", shown=not self.leads)  # the leader may see only that this rank left

@@ -13,7 +13,7 @@ from torch import Tensor
 from lcl_torch.errors import UserError
 from lcl_torch.runtime.cuda import has_card
 from lcl_torch.runtime.prefetch import cores
-from lcl_torch.runtime.process import environment_restored
+from lcl_torch.runtime.process import process_restored
 
 PRECISIONS = {"32-true": torch.float32, "32": torch.float32, "bf16-mixed": torch.bfloat16, "bf16": torch.bfloat16}
 CPU_CHUNK_BYTES = 2**27  # a CPU is no faster on larger chunks
@@ -108,7 +108,7 @@ def deterministic(hardware: Hardware) -> Iterator[None]:
     torch.use_deterministic_algorithms(True, warn_only=True)
     flags.fill_uninitialized_memory = False  # it would cost a launch for each new tensor
     try:
-        with environment_restored():
+        with process_restored():
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             yield
     finally:

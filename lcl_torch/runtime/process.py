@@ -1,6 +1,7 @@
 """Leave the caller's process as it was. This wraps the first import of torch too, so it does not import it."""
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,12 +10,13 @@ RANK_VARIABLES = {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "LOCAL_RANK", "WORL
 
 
 @contextmanager
-def environment_restored() -> Iterator[None]:
-    """Lightning, PyTorch and OpenCV set variables as they load and run, which the caller's children would inherit."""
-    before = dict(os.environ)
+def process_restored() -> Iterator[None]:
+    """As they load and run, Lightning, PyTorch and OpenCV set environment variables, and some draw random numbers."""
+    before, random_state = dict(os.environ), random.getstate()
     try:
         yield
     finally:
+        random.setstate(random_state)
         for name in (before.keys() | os.environ.keys()) - RANK_VARIABLES:
             if name not in before:
                 os.environ.pop(name, None)
