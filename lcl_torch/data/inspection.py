@@ -54,6 +54,12 @@ def inspect_image(source: Source, quick: bool = False) -> Finding:
         return advice or f"cannot be decoded: {' '.join(str(error).split())}"
 
 
+def inspect_header(path: str) -> tuple[int, int] | str:
+    """The upright size, or why the file cannot be used, for callers that go on to decode it."""
+    finding = inspect_image(path, quick=True)
+    return finding if isinstance(finding, str) else finding[1]
+
+
 def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:
     with file.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256")
@@ -69,13 +75,12 @@ def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:
     if not (quick and tail.endswith(ENDINGS.get(str(image.format), ()))):
         image.draft(None, (1, 1))  # an eighth of the size still reads every byte of a JPEG
         image.load()
-    if image.format == "JPEG" and not any(tail) and is_zero_filled(file):
+    if image.format == "JPEG" and not any(tail) and _is_zero_filled(file):
         return "cannot be decoded: image file is truncated and filled with zeros"
     return digest.hexdigest()[:32], size
 
 
-def is_zero_filled(file: str | Path) -> bool:
+def _is_zero_filled(file: Path) -> bool:
     """A JPEG whose download stopped has zeros where its end marker should be, and libjpeg takes them for pixels."""
-    content = Path(file).read_bytes()
-    ends_in_zeros = content.startswith(b"\xff\xd8") and content.endswith(bytes(64))
-    return ends_in_zeros and content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")
+    content = file.read_bytes()
+    return content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")
