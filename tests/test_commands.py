@@ -143,7 +143,7 @@ def test_an_unreadable_image_is_skipped_counted_and_listed(photos, tmp_path, cap
     (photos / "b/text.png").write_text("not a picture")
     before = files_in(photos)
     assert run_command("train", f"data.path={photos}", f"out={tmp_path / 'new'}", *overrides(QUICK)) == 0
-    assert "Skipped 2 image(s)" in capsys.readouterr().out
+    assert "Skipped 2 file(s)" in capsys.readouterr().out
     for file in ("skipped.csv", "report.html"):
         assert all(name in (tmp_path / "new" / file).read_text(encoding="utf-8") for name in ("=cut.jpg", "text.png"))
     assert files_in(photos) == before

@@ -17,7 +17,7 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
     for group, scores in groupby(list_scores(results.metrics), key=lambda score: score.group):
         lines.append(f"  {group + ':':<17}" + ", ".join(f"{score.name} {score.mean:.1f}" for score in scores))
     if results.data.skipped:
-        lines.append(f"Skipped {len(results.data.skipped)} image(s): see {out / folder.SKIPPED}")
+        lines.append(f"Skipped {len(results.data.skipped)} file(s): see {out / folder.SKIPPED}")
     if results.suspect:
         lines.append(f"{len(results.suspect)} tag(s) look wrong: see the column `suspect` of {out / folder.IMAGES}")
     lines.append(f"Results are in {out}")

@@ -32,7 +32,7 @@ def _details(results: Results) -> dict[str, dict[str, Any]]:
     names, details = results.data.images.names, defaultdict[str, dict[str, Any]](dict)
     group = results.data.tags.group if results.group is None else results.group
     _, number, counts = np.unique(group, return_inverse=True, return_counts=True)
-    for image in np.flatnonzero(counts[number] > 1):
+    for image in np.flatnonzero(counts[number] > 1).tolist():
         details[names[image]]["group"] = int(number[image])
     for image, label in sorted(results.suspect):
         details[names[image]].setdefault("suspect_tags", []).append(results.classes[label])
