@@ -25,6 +25,8 @@ from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import TrainJob
+from lcl_torch.refiners.base import refined
+from lcl_torch.refiners.pixel_fitting import PixelFitting
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.boxes import Boxes
@@ -110,7 +112,8 @@ def run(job: TrainJob, clean: Listing, voc: Listing, share: float, seeds: int, l
         figures = {"seed": seed, **ranking(*outcomes[-1]), "held_out_ap": review.recognition["ap"]["mean"]}
         if localize:
             for name, data in {"clean": open_dataset(clean, engine), "noisy": noisy}.items():
-                found = job.localizer.localize(features_of(data), data.tags, stage.then("localizer", name))
+                given = features_of(data), data.tags, stage.then("localizer", name)
+                found = refined(job.localizer.localize(*given), PixelFitting(), *given)
                 figures[f"corloc_{name}"] = corloc_of_rest(found.boxes, data, noisy)
         print(json.dumps(figures), flush=True)
     probability, flagged, wrong = map(np.concatenate, zip(*outcomes, strict=True))

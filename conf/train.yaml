@@ -4,6 +4,7 @@ defaults:
   - backbone: dinov2_small
   - audit: default
   - localizer: patches
+  - refiners: [pixel_fitting, self_training]  # in this order
   - detector: head
   - data: files
   - experiment: null

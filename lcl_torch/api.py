@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lcl_torch.errors import UserError
+from lcl_torch.runtime.process import process_restored
 
 if TYPE_CHECKING:
     from lcl_torch.predictor import Predictor
@@ -35,6 +36,7 @@ def export(run: StrPath, formats: str | Sequence[str] = (), **settings: Any) -> 
     return _execute("export", {"run": run, "export": formats, **settings})
 
 
+@process_restored()
 def load(run: StrPath, *, weights: StrPath | None = None, tile: "Tile" = "auto", **trainer: Any) -> "Predictor":
     """The detector of a finished run, or of a copy of its `model` folder.
 
@@ -61,6 +63,7 @@ def load(run: StrPath, *, weights: StrPath | None = None, tile: "Tile" = "auto",
     return Predictor(Path(run).expanduser(), None if weights is None else os.fspath(weights), tile, **trainer)
 
 
+@process_restored()
 def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = None) -> Path:
     from lcl_torch import config
 

@@ -20,10 +20,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lcl_torch.data.images import find_images
 from lcl_torch.errors import UserError
-from lcl_torch.features.cache import cache_folder, clear_cache, describe_cache
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
 from lcl_torch.outputs.folder import refuse_taken
+from lcl_torch.runtime.cache import cache_folder, clear_cache, describe_cache
 from lcl_torch.tiles.setting import checked_side, checked_tile
 
 _PACKAGE = Path(__file__).parent
@@ -173,7 +173,8 @@ def train_job(config: DictConfig) -> TrainJob:
         raise UserError("data.max_per_class needs a detector to box the other images with: leave out detector=none.")
     tile = checked_side(settings["tile"])
     stages = {name: build(reading if name == "data" else settings[name], name) for name in groups}
-    return TrainJob(**shared, **stages, max_per_class=most, tile=tile)
+    refiners = [build(node, f"refiners.{name}") for name, node in settings.get("refiners", {}).items()]
+    return TrainJob(**shared, **stages, refiners=refiners, max_per_class=most, tile=tile)
 
 
 def evaluate_job(config: DictConfig) -> EvaluateJob:

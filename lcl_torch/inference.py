@@ -10,7 +10,6 @@ import numpy as np
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import find_images
 from lcl_torch.data.wording import some
-from lcl_torch.detectors.blocks import detect_in_blocks, detect_whole
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.class_names import near_miss, unmatched
 from lcl_torch.evaluation.detections import open_detections
@@ -25,6 +24,7 @@ from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.tags import Tags
+from lcl_torch.tiles.detection import detect_in_blocks, detect_whole
 from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
 
 FOREIGN_THRESHOLD = 0.5  # for another tool's detections

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # these load torch, which a refusal should not wait for
     from lcl_torch.detectors.base import DetectorTrainer
     from lcl_torch.features.backbone import BackboneSettings
     from lcl_torch.localizers.base import Localizer
+    from lcl_torch.refiners.base import Refiner
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class TrainJob(Job):
     backbone: "BackboneSettings"
     audit: "TagAudit | None"
     localizer: "Localizer"
+    refiners: "list[Refiner]"
     detector: "DetectorTrainer | None"
 
 

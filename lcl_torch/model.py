@@ -114,10 +114,12 @@ def load_model(
         tensors = _checked_weights(described, (folder / WEIGHTS).read_bytes())
         if settings.get("regions", {}).get("weights") == LOCAL:
             settings["regions"]["weights"] = weights or _trained_with(folder, "detector", "regions")
-        detector = detector_class(kind).restore(settings, tensors)
         backbone = _backbone(described, weights, hardware, file)
+        detector = detector_class(kind).restore(settings, tensors, backbone).to(hardware.device).eval()
         side = _stored_side(described) if tile == "auto" else tile
         return Model(tuple(described["classes"]), backbone, detector, described["thresholds"], side), detector
+    except torch.OutOfMemoryError:  # a RuntimeError, but not the model's fault
+        raise
     except (
         ValueError,
         LookupError,

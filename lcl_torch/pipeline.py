@@ -1,4 +1,8 @@
-"""Training, from tagged images to boxes and a detector."""
+"""Training: data set → localizer → refiners → detector → boxes.
+
+The stages work on a `View` of the data set, which holds no ground truth. All that leaves them goes back through
+the view, so every image here has the data set's own number.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -8,9 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from lcl_torch.audit import Review
 from lcl_torch.data.dataset import Dataset, open_dataset
+from lcl_torch.data.featureless import find_featureless
 from lcl_torch.data.sample import learning_sample
-from lcl_torch.detectors.blocks import detect_in_blocks
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.scorer import Scorer
@@ -19,12 +24,15 @@ from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.jobs import TrainJob
 from lcl_torch.model import Model
 from lcl_torch.outputs.results import Findings
+from lcl_torch.refiners.base import refined
 from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
+from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags
-from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
-from lcl_torch.tiles.whole import in_whole_images
+from lcl_torch.tiles.detection import detect_in_blocks
+from lcl_torch.tiles.grid import count_tiles
+from lcl_torch.views import View
 
 LOCALIZER_THRESHOLD = 0.3  # a localizer scores an image's lesser finds relative to its best
 
@@ -46,80 +54,83 @@ def train(job: TrainJob) -> Path:
 
 
 def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path:
-    measure, needs = run.meter.measure, _needs(job, backbone)
-    sample = learning_sample(data.tags, data.images.digests, job.max_per_class, job.seed)
-    rest = np.setdiff1d(np.arange(len(data.tags)), sample)  # only boxed, so their features are never stored
+    measure, needs, stage = run.meter.measure, _needs(job, backbone), run.begin(data)
     bank = FeatureBank(data.images, backbone, run.engine, job.cache)
-    features, image_tags = bank.select(sample), data.tags.select(sample)  # the true boxes stay behind in `data`
-    tiles = cut_tiles(features.images, job.tile) if job.tile and features.images.sizes.max() > job.tile else None
-    say(
-        f"No training image is larger than tile={job.tile}, so none is cut",
-        run.engine.leads and bool(job.tile) and not tiles,
-    )
-    # With tiles, these two are of the tiles, and are all that the stages see.
-    features, tags = (tiled(features, tiles), image_tags.select(tiles.parent)) if tiles else (features, image_tags)
-    stage = run.begin(data).then("data", features.images.digests, tags.fingerprint(), [n.cache_key for n in needs])
-    say(f"Learning from {len(sample)} of them, then boxing all", run.engine.progress and len(rest) > 0)
+    scorer = Scorer(data.tags, data.truth, data.protocol)
 
     with measure("features"):
+        usable = _usable_images(data, stage)
+        view = _view(bank, data.tags, usable, job)
+        features = view.features
         features.prepare(needs)
+    stage = stage.then("data", features.images.digests, view.tags.fingerprint(), [need.cache_key for need in needs])
+    metrics: dict[str, Any] = {"learned_from": len(view.images)}
 
-    review, metrics = None, dict[str, Any](learned_from=len(sample))
-    if tiles:  # the audit judges whole images, in which such objects do not show
+    review = Review.skipped(data.tags.select(view.images))
+    if view.tiles:  # the audit judges whole images, in which objects this small do not show
         from lcl_torch.tiles.choice import choose_tiles  # imports Lightning
 
         with measure("tiles"):
             stage = stage.then("tiles")
-            tags = choose_tiles(features, image_tags, tiles.parent, stage)
-        metrics["tiles"] = {"side": job.tile, "count": len(tiles), "chosen": len(tags.pairs)}
+            view = replace(view, tags=choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage))
+        metrics["tiles"] = {"side": job.tile, "count": len(view.tiles), "chosen": len(view.tags.pairs)}
     elif job.audit:
-        with measure("audit"):  # a side branch: nothing else in the localizer's key depends on it
-            review = job.audit.review(features, tags, stage.then("audit", job.audit))
-        counts = {"tags": len(tags.pairs), "suspect": len(review.suspect), "unjudged_classes": review.unjudged}
-        metrics["audit"] = {**counts, "recognition": review.recognition}
+        with measure("audit"):  # the localizer's saved state does not depend on it
+            review = job.audit.review(features, view.tags, stage.then("audit", job.audit))
+        metrics["audit"] = review.metrics()
 
     with measure("localizer"):
         stage = stage.then("localizer", job.localizer)
-        found = job.localizer.localize(features, tags, stage)  # of all tags, so a suspect one keeps its box
-    suspect = np.unique(np.concatenate([found.doubted, *([review.suspect] if review else [])]), axis=0)
-    trusted, boxes, categories = tags.with_state(suspect, UNKNOWN), found.boxes, found.categories
-    if tiles:
-        boxes, suspect, categories = in_whole_images(found, tiles, tags)
-    model = drawer = Model(tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(tags.classes), job.tile)
-    pictures, scorer = found.pictures, Scorer(data.tags, data.truth, data.protocol)
-    records = () if tiles else found.objects.each(range(found.count))
-    metrics["localizer"] = scorer.select(sample).localization(boxes, records)
+        found = taught = job.localizer.localize(features, view.tags, stage)  # of all tags: a suspect one keeps its box
+    doubted = np.unique(np.concatenate([found.doubted, review.suspect]), axis=0)
+    trusted = view.tags.with_state(doubted, UNKNOWN)
+
+    with measure("refiners"):
+        for refiner in job.refiners:
+            for_detector = getattr(refiner, "for_detector", False)
+            if job.detector or not for_detector:
+                stage = stage.then("refiner", refiner, trusted.fingerprint())
+                taught = refined(taught, refiner, features, trusted, stage)
+                found = found if for_detector else taught
+
+    boxes, suspect, pictures = view.boxes(found.boxes), view.pairs(doubted), found.pictures
+    proposals = found.proposals.each(range(len(view.images))) if found.proposals and not view.tiles else ()
+    metrics["localizer"] = scorer.select(view.images).localization(boxes.within(view.images), proposals)
+    model = drawer = Model(data.tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(data.tags.classes), job.tile)
 
     if job.detector:
         with measure("detector"):
             stage = stage.then("detector", job.detector, trusted.fingerprint())
-            detector = job.detector.train(features, trusted, found, stage)
+            detector = job.detector.train(features, trusted, taught, stage).to(stage.hardware.device).eval()
         with measure("boxing"):
             detect = partial(detect_in_blocks, detector, bank, stage=stage, tile=job.tile, tags=data.tags)
-            best = detect(sample, keep=Boxes.is_best).within(sample)
-            thresholds = choose_thresholds(best, image_tags.with_state(suspect, UNKNOWN))
+            best = detect(view.images, keep=Boxes.is_best).within(view.images)
+            thresholds = choose_thresholds(best, data.tags.with_state(suspect, UNKNOWN).select(view.images))
             model = replace(model, detector=detector, thresholds=thresholds)
             least = job.min_score if data.truth is None else 0  # the long tail serves for scoring only
-            keep = partial(_for_tags, data.tags, model, least)
-            redrawn = Boxes.joined([detect(sample, keep=keep), detect(rest, keep=keep)])
-        metrics["detector"] = scorer.localization(redrawn)
-        if detector.redraws or len(rest):
-            boxes, drawer = redrawn, model
-        if job.report and hasattr(detector, "pictures"):
-            pictures = pictures | detector.pictures(tags.classes)
+            keep, unseen = partial(_for_tags, data.tags, model, least), np.setdiff1d(usable, view.images)
+            detected = Boxes.joined([detect(view.images, keep=keep), detect(unseen, keep=keep)])
+        metrics["detector"] = scorer.localization(detected)
+        if detector.replaces_boxes or len(unseen):
+            boxes, drawer = detected, model
+        if job.report:
+            pictures = pictures | detector.pictures(data.tags.classes)
 
-    wrong = np.full(len(data.tags.pairs), np.nan)
-    wrong[np.isin(data.tags.pairs[:, 0], sample)] = review.wrong if review else np.nan
+    featureless = ~np.isin(data.tags.pairs[:, 0], usable)
+    wrong = np.where(featureless, 1, np.nan)
+    wrong[np.isin(data.tags.pairs[:, 0], view.images)] = review.wrong
     findings = Findings(
         boxes,
         boxes[_for_tags(data.tags, drawer, job.min_score, boxes)],
         run.thresholds(drawer.thresholds),
         {stage: scores for stage, scores in metrics.items() if scores},
         scorer,
-        suspect=frozenset(zip(sample[suspect[:, 0]].tolist(), suspect[:, 1].tolist(), strict=True)),
+        suspect=frozenset(map(tuple, np.concatenate([suspect, data.tags.pairs[featureless]]).tolist())),
         wrong=wrong,
-        categories=[replace(c, examples=[(int(sample[i]), box) for i, box in c.examples]) for c in categories],
+        categories=list(map(view.category, found.categories)),
         pictures=pictures,
+        learned=view.images,
+        group=None if review.group is None else view.groups(data.tags.group, review.group),
     )
     return run.finish(findings, features, model)
 
@@ -137,6 +148,28 @@ def _check_tiling(data: Dataset, side: int) -> None:
             f"tile= needs images without {data.tags.classes[label]} to tell which tiles show it: "
             "add some, or leave out tile=."
         )
+
+
+def _usable_images(data: Dataset, stage: Stage) -> np.ndarray:
+    """All but the plain pictures that have a tag. No stage sees those, so they get no box and teach nothing."""
+    tagged = np.unique(data.tags.pairs[:, 0])
+    plain = find_featureless(data.images, tagged, stage.then("data", data.images.digests))
+    if len(plain) == len(tagged):
+        raise UserError(
+            f"Every tagged image is of one plain colour, as {data.images.names[plain[0]]} is: none shows its tag."
+        )
+    say(f"Tagged but of one plain colour, and so suspect: {len(plain)} of them", stage.engine.leads and len(plain) > 0)
+    return np.setdiff1d(np.arange(len(data.images)), plain)
+
+
+def _view(bank: FeatureBank, tags: Tags, usable: np.ndarray, job: TrainJob) -> View:
+    """Usable images outside the sample are only boxed, so their features are never stored."""
+    sample = learning_sample(tags.select(usable), bank.images.select(usable).digests, job.max_per_class, job.seed)
+    view, engine = View.of(bank, tags, usable[sample], job.tile), bank.engine
+    uncut = bool(job.tile) and not view.tiles
+    say(f"No training image is larger than tile={job.tile}, so none is cut", engine.leads and uncut)
+    say(f"Learning from {len(sample)} of them, then boxing all", engine.progress and len(sample) < len(usable))
+    return view
 
 
 def _for_tags(tags: Tags, model: Model, min_score: float | None, boxes: Boxes) -> torch.Tensor:

@@ -1,7 +1,6 @@
 """A trained detector, for use from Python."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
@@ -15,14 +14,15 @@ from torch import Tensor
 
 from lcl_torch.data.arrays import from_array
 from lcl_torch.data.decoding import DECODE_ERRORS, Source, to_rgb
-from lcl_torch.data.images import find_images
-from lcl_torch.data.survey import survey
-from lcl_torch.detectors.blocks import detect_whole
+from lcl_torch.data.images import Images, find_images
+from lcl_torch.data.inspection import read_image
 from lcl_torch.errors import UserError
-from lcl_torch.features.bank import FeatureBank
 from lcl_torch.model import load_model
 from lcl_torch.runtime.engine import Engine
-from lcl_torch.runtime.stage import Stage
+from lcl_torch.runtime.prefetch import decode_ahead
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.tiles.grid import cut_tiles
+from lcl_torch.tiles.seams import join_tiles
 from lcl_torch.tiles.setting import Tile, checked_tile
 
 Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
@@ -42,9 +42,12 @@ class Detections:
 
 
 class Predictor:
+    """`module` is the `Detector` itself: an `nn.Module` from a list of images to their boxes, before thresholds."""
+
     def __init__(self, run: Path, weights: str | None, tile: Tile = "auto", **trainer: Any) -> None:
         self._engine = Engine.start(**trainer)
-        self._model, self._detector = load_model(run, self._engine.hardware, weights, checked_tile(tile))
+        with self._engine.running():
+            self._model, self.module = load_model(run, self._engine.hardware, weights, checked_tile(tile))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -66,24 +69,44 @@ class Predictor:
         return self._stream(_sources(images), min_score)
 
     def _stream(self, sources: Iterator[Source], min_score: float | None) -> Iterator[Detections]:
-        batch_size = 1 if self._model.tile else 256 if self._engine.hardware.on_gpu else 8
+        batch_size = 1 if self._model.tile else self.module.chunk_size
         for first in count(0, batch_size):
             if not (batch := list(islice(sources, batch_size))):
                 return
-            yield from self._detect(batch, first, min_score)
+            with self._engine.running():  # never across a yield, where the caller's own code runs
+                found = list(self._detect(batch, first, min_score))
+            yield from found
 
     def _detect(self, sources: list[Source], first: int, min_score: float | None) -> Iterator[Detections]:
         paths = [source if isinstance(source, str) else None for source in sources]
         names = [path or f"image {at}" for at, path in enumerate(paths, first)]
-        readable, _, skipped = survey(names, sources, self._engine)
-        for name, reason in skipped.items():
-            raise UserError(f"{name}: {reason}.")
-        features = FeatureBank(readable, self._model.backbone, self._engine, cache=None)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            boxes = detect_whole(self._detector, features, Stage(self._engine, Path(scratch)), self._model.tile)
+        pictures, sizes = zip(
+            *decode_ahead(self._read, sources, self._engine.hardware.loaders, len(sources)), strict=True
+        )
+        images = Images(
+            names, list(pictures), np.array(sizes), digests=names
+        )  # nothing is cached, so any digest serves
+        tiles = cut_tiles(images, self._model.tile) if self._model.tile else None
+        boxes = Boxes.from_instances(self.module.predict(tiles or images, self._engine.hardware))
+        boxes = join_tiles(boxes, tiles) if tiles else boxes
         for path, own in zip(paths, boxes[self._model.confident(boxes, min_score)].by_image(len(paths)), strict=True):
             labels = [self.classes[label] for label in own.label.tolist()]
             yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels)
+
+    def _read(self, source: Source) -> tuple[Image.Image, tuple[int, int]]:
+        """The picture, at once made as small as the detector wants it, and its full size."""
+        tile = self._model.tile
+        read = (
+            read_image(source, None if tile else self.module.long_side)
+            if isinstance(source, str)
+            else (source, source.size)
+        )
+        if isinstance(read, str):
+            raise UserError(f"{source}: {read}.")
+        if tile:
+            return read
+        picture, size = read
+        return Image.fromarray(self.module.load(Images([""], [picture], np.array([size]), [""]), 0)), size
 
 
 def _sources(given: Input | Iterable[Input]) -> Iterator[Source]:

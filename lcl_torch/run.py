@@ -20,7 +20,6 @@ from lcl_torch.outputs.results import Findings, Results
 from lcl_torch.outputs.summary import summary
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.files import printable
-from lcl_torch.runtime.hardware import deterministic
 from lcl_torch.runtime.meter import Meter
 from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.ranks import ending_with_launcher, refuse_unused_ranks, require_shared
@@ -48,7 +47,7 @@ class Run:
     def start(cls, command: str, job: Job) -> Iterator["Run"]:
         engine = Engine.start(**job.trainer)
         refuse_unused_ranks(engine)
-        with ending_with_launcher(engine), ExitStack() as closing, deterministic(engine.hardware):
+        with ending_with_launcher(engine), ExitStack() as closing, engine.running():
             yield cls(command, job, engine, Meter(engine.hardware), closing)
 
     def aim(self, out: Path, listing: Listing) -> None:

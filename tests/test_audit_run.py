@@ -23,9 +23,9 @@ def test_a_suspect_tag_keeps_its_box_is_marked_and_is_unknown_to_the_detector(de
         seen["names"] = {(features.images.names[image], tags.classes[label]) for image, label in seen["pairs"]}
         return replace(review(self, features, tags, stage), wrong=np.where(doubted, 0.75, 0), suspect=seen["pairs"])
 
-    def watch(self, features, tags, *rest):
+    def watch(self, features, tags, *rest, **options):
         seen["states"] = tags.states(np.arange(len(tags)))
-        return train(self, features, tags, *rest)
+        return train(self, features, tags, *rest, **options)
 
     monkeypatch.setattr(TagAudit, "review", doubt_some)
     monkeypatch.setattr(HeadTrainer, "train", watch)

@@ -16,7 +16,7 @@ from PIL import Image, ImageSequence
 from lcl_torch.data.arrays import from_array
 from lcl_torch.data.decoding import decode, to_rgb
 from lcl_torch.data.images import find_images
-from lcl_torch.data.inspection import inspect_header, inspect_image
+from lcl_torch.data.inspection import inspect_image, read_image
 from tests.readers.test_images import png_header
 
 RAMP = np.kron(np.linspace(0, 255, 12).round().reshape(3, 4), np.ones((8, 8))).astype(np.uint8)  # 32 × 24
@@ -157,7 +157,7 @@ def test_a_quick_look_finds_the_same(tmp_path, suffix):
     exif[274] = 6
     Image.fromarray(COLOUR).save(file := tmp_path / f"a.{suffix}", exif=exif)
     assert inspect_image(str(file), quick=True) == inspect_image(str(file))
-    assert inspect_header(str(file)) == (24, 32)
+    assert read_image(str(file), 8)[1] == (24, 32)
     file.write_bytes(file.read_bytes()[:-50])
     assert "truncated" in inspect_image(str(file), quick=True)
 
@@ -165,7 +165,7 @@ def test_a_quick_look_finds_the_same(tmp_path, suffix):
 def test_a_quick_look_notices_a_jpeg_filled_with_zeros(tmp_path):
     Image.fromarray(COLOUR).save(file := tmp_path / "a.jpg")
     file.write_bytes(file.read_bytes()[:-50] + bytes(5000))
-    assert "filled with zeros" in inspect_header(str(file))
+    assert "filled with zeros" in read_image(str(file), None)
 
 
 def test_reading_loads_no_torch_and_leaves_pillow_as_it_was(tmp_path):

@@ -10,6 +10,7 @@ import lcl_torch
 from lcl_torch.config import build, compose_config
 from lcl_torch.data.images import Images
 from lcl_torch.errors import UserError
+from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.localizers.base import Localization
 from lcl_torch.ops.boxes import box_iou
@@ -24,6 +25,7 @@ from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.conftest import TINY_BACKBONE
 
@@ -73,12 +75,7 @@ def bank(pictures, engine):
 
 
 def train(pictures, tags, boxes, stage, trusted=None, **changes):
-    def record(image):
-        label = tags.pairs[tags.pairs[:, 0] == image, 1]
-        return {"label": label, "xyxy": boxes[image][None], "score": np.ones(1, np.float32)}
-
-    objects = stage.map("boxes", np.arange(len(tags)), list, lambda chunk: list(map(record, chunk)), 8)
-    found = Localization(objects, len(tags))
+    found = Localization([Instances(boxes[image], [label], [1]) for image, label in tags.pairs])
     return trainer(**changes).train(bank(pictures, stage.engine), trusted or tags, found, stage)
 
 
@@ -157,7 +154,11 @@ def test_any_picture_gets_a_box_inside_it_for_each_tag(detector, stage):
 
 
 def test_a_restored_detector_finds_the_same_boxes(detector, stage):
-    restored = PartModelDetector.restore(json.loads(json.dumps(detector.settings())), detector.weights())
+    restored = PartModelDetector.restore(
+        json.loads(json.dumps(detector.settings())),
+        detector.weights(),
+        Backbone(BackboneSettings("none"), stage.hardware),
+    )
     images = bank(scenes(2, 2)[0], stage.engine)
     before, after = detector.detect(images, stage.then("before")), restored.detect(images, stage.then("after"))
     assert len(before) and torch.equal(before.xyxy, after.xyxy) and torch.equal(before.score, after.score)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,23 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lcl_torch import config
-from lcl_torch.detectors.head.composites import Composer
-from lcl_torch.detectors.head.detector import Decoding, HeadDetector, Sighting
-from lcl_torch.detectors.head.examples import MOST_TRUST, Examples
+from lcl_torch.detectors.head.copy_paste import Composer
+from lcl_torch.detectors.head.detector import Decoding, HeadDetector
+from lcl_torch.detectors.head.examples import MOST_WEIGHT, Examples
 from lcl_torch.detectors.head.network import Dense, HeadNetwork
-from lcl_torch.detectors.head.redrawing import redraw_image
 from lcl_torch.detectors.head.targets import Targets, head_losses
 from lcl_torch.detectors.thresholds import choose_thresholds
+from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.learners.muon import Muon
-from lcl_torch.localizers.base import Localization
+from lcl_torch.refiners.self_training import TeacherOutput, relabel
 from lcl_torch.runtime.hardware import Hardware
-from lcl_torch.runtime.records import Records
-from lcl_torch.runtime.store import ArrayStore
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
 
 CPU = Hardware(torch.device("cpu"))
+BACKBONE = Backbone(BackboneSettings("test_vit", 64, "random"), CPU)
 SIDES = st.tuples(st.integers(2, 9), st.integers(2, 9))
 
 
@@ -45,7 +47,7 @@ def test_an_image_is_not_affected_by_its_batch(grid, other):
 
 def test_an_unknown_tag_gives_no_loss():
     tokens, logits = random_tokens((3, 3)), torch.zeros(1, 3, 3, 2, requires_grad=True)
-    empty = {"owner": np.full((3, 3), -1), "label": np.empty(0), "boxes": np.empty((0, 4)), "trust": np.empty(0)}
+    empty = {"owner": np.full((3, 3), -1), "label": np.empty(0), "boxes": np.empty((0, 4)), "box_weight": np.empty(0)}
     targets = Targets.collate([empty], np.array([[ABSENT, UNKNOWN]]), CPU)
     sum(
         head_losses(Dense(logits, torch.ones(1, 3, 3, 4), torch.zeros(1, 3, 3)), targets, tokens, 1).values()
@@ -61,25 +63,16 @@ def test_no_sure_object_is_lost_to_a_count(classes):
     corner, label = tokens.cells.flip(-1)[None].float(), torch.arange(144).view(1, 12, 12) % classes
     logits = 20.0 * torch.nn.functional.one_hot(label) - 10
     dense = Dense(logits, torch.cat([corner, corner + 1], dim=-1), torch.full((1, 12, 12), 10.0))
-    detector, present = HeadDetector(HeadNetwork({"last": 8}, classes, 4, []), Decoding()), np.zeros((1, classes), bool)
-    decoded = detector._decode(dense, tokens, torch.from_numpy(present))
-    record = detector._record(*(x[0].numpy() for x in decoded), [120, 120], present[0])
-    assert (record["score"] > 0.9).sum() == 144
-
-
-def stored(records, folder):
-    store = ArrayStore(folder)
-    store.append([str(image) for image in range(len(records))], records)
-    store.refresh()
-    return Localization(Records(store), len(records))
+    detector = HeadDetector(BACKBONE, HeadNetwork({"last": 8}, classes, 4, []), Decoding())
+    (found,) = detector.decode(dense, tokens, torch.tensor([[120, 120]]), torch.zeros(1, classes, dtype=torch.bool))
+    assert (found.scores > 0.9).sum() == 144
 
 
 @pytest.fixture(scope="module")
-def composer(demo_data, tmp_path_factory):
-    """Composes the demo's true boxes, which have no masks."""
+def composer(demo_data):
+    """Composes the demo's ground truth, which has no masks."""
     each = [demo_data.truth[demo_data.truth.image == image] for image in range(len(demo_data.images))]
-    records = [{"label": t.label.numpy(), "xyxy": t.xyxy.numpy(), "score": np.ones(len(t), np.float32)} for t in each]
-    found = stored(records, tmp_path_factory.mktemp("objects"))
+    found = [Instances(own.xyxy.numpy(), own.label.numpy(), np.ones(len(own))) for own in each]
     return Composer(demo_data.images, Examples.choose(found, demo_data.tags, demo_data.images.sizes), (9, 12), 8)
 
 
@@ -88,7 +81,7 @@ def test_each_patch_of_a_pasted_object_touches_its_box(composer, seed):
     pixels, scene = composer.compose(np.random.default_rng(seed))
     assert pixels.shape == (72, 96, 3)
     assert (scene["owner"] >= 0).any()
-    for number in np.flatnonzero(scene["trust"] == 1):
+    for number in np.flatnonzero(scene["box_weight"] == 1):
         left, top, right, bottom = scene["boxes"][number]
         assert 0 <= left < right <= 12
         assert 0 <= top < bottom <= 9
@@ -97,59 +90,63 @@ def test_each_patch_of_a_pasted_object_touches_its_box(composer, seed):
 
 
 @pytest.mark.parametrize("best", [0.9, 0.05])
-def test_only_sound_objects_are_trusted_and_cut_out_however_unsound_the_set(best, tmp_path):
-    record = {"label": np.zeros(2, np.int64), "xyxy": np.ones((2, 4), np.float32), "score": np.float32([0.9, 0.6])}
-    found = stored([record | {"soundness": np.float32([best / 4, best])}] * 4, tmp_path)
+def test_only_good_objects_weigh_and_are_cut_out_however_poor_the_set(best):
+    found = [Instances(np.ones((2, 4)), [0, 0], [0.9, 0.6], quality=[best / 4, best])] * 4
     examples = Examples.choose(found, tags_of(1, 4), np.full((4, 2), 9))
-    assert examples.objects(0)["trust"].tolist() == pytest.approx([0, MOST_TRUST])
+    assert examples.objects(0).weights.tolist() == pytest.approx([0, MOST_WEIGHT])
     assert examples.cutouts[0].tolist() == [[0, 1], [1, 1]]
 
 
-def test_a_class_of_tiny_objects_is_pasted_at_their_size(demo_data, tmp_path):
+def test_a_drawn_box_has_full_weight_and_given_weights_are_kept():
+    found = Instances(np.ones((2, 4)), [0, 0], [0.9, 0.1], quality=[0.9, 0], drawn=[False, True])
+    examples = Examples.choose([found, replace(found, weights=[0.25, 0.5])], tags_of(1, 2), np.full((2, 2), 9))
+    assert examples.objects(0).weights.tolist() == pytest.approx([MOST_WEIGHT, 1])
+    assert examples.objects(1).weights.tolist() == [0.25, 0.5]
+
+
+def test_a_class_of_tiny_objects_is_pasted_at_their_size(demo_data):
     records = []
     for states in demo_data.tags.states(np.arange(len(demo_data.tags))):
         label = np.flatnonzero(states == PRESENT)
         xyxy = np.tile(np.float32([50, 50, 60, 58]), (len(label), 1))
-        records.append({"label": label, "xyxy": xyxy, "score": np.ones(len(label), np.float32)})
-    examples = Examples.choose(stored(records, tmp_path), demo_data.tags, demo_data.images.sizes)
+        records.append(Instances(xyxy, label, np.ones(len(label))))
+    examples = Examples.choose(records, demo_data.tags, demo_data.images.sizes)
     composer = Composer(demo_data.images, examples, (24, 32), 10)
     scenes = [composer.compose(np.random.default_rng(seed))[1] for seed in range(12)]
-    boxes = np.concatenate([scene["boxes"][scene["trust"] == 1] for scene in scenes])
+    boxes = np.concatenate([scene["boxes"][scene["box_weight"] == 1] for scene in scenes])
     assert np.quantile(boxes[:, 2] - boxes[:, 0], 0.1) < 1 < np.quantile(boxes[:, 2] - boxes[:, 0], 0.9)
 
 
-def redrawn(boxes, scores, votes):
+def relabelled(boxes, scores, votes):
     """The localizer has found one object of class 0 in the columns 2 to 8 of 10. A patch has 10 pixels."""
     mask = np.zeros((1, 4, 10), np.uint8)
     mask[:, :, 2:8] = 255
-    found = {"label": np.zeros(1, np.int64), "xyxy": np.float32([[20, 0, 80, 40]]), "mask": mask}
-    record = {"label": np.zeros(len(scores), np.int64), "xyxy": np.float32(boxes).reshape(-1, 4)}
-    sighting = Sighting(0, record | {"score": np.float32(scores)}, {0: torch.tensor(mask[0]) / 400}, votes)
-    return redraw_image(sighting, found, np.float32([0.6]), np.array([100, 40]))
+    output = TeacherOutput(Instances(boxes, [0] * len(scores), scores), {0: torch.tensor(mask[0]) / 400}, votes)
+    return relabel(output, Instances([20, 0, 80, 40], [0], [1], mask), np.float32([0.6]), np.array([100, 40]))
 
 
 def test_a_merged_object_is_parted_by_the_votes_and_the_rest_teaches_no_box():
     boxes = torch.tensor([[2.0, 0, 4, 4], [4, 0, 7, 4], [7, 0, 8, 4]])
     votes = boxes[torch.tensor([0, 0, 0, 0, 1, 1, 1, 2, 2, 2])].expand(4, -1, -1)
-    record = redrawn(boxes.numpy() * 10, [0.6, 0.5, 0.1], votes)
-    assert [np.flatnonzero(mask[0] > 127).tolist() for mask in record["mask"]] == [[2, 3], [4, 5, 6], [7]]
-    assert record["xyxy"][:2].tolist() == [[20, 0, 40, 40], [40, 0, 70, 40]]
-    assert record["soundness"][0] > record["soundness"][1] > record["soundness"][2] == 0
+    record = relabelled(boxes.numpy() * 10, [0.6, 0.5, 0.1], votes)
+    assert [np.flatnonzero(mask[0] > 127).tolist() for mask in record.masks] == [[2, 3], [4, 5, 6], [7]]
+    assert record.boxes[:2].tolist() == [[20, 0, 40, 40], [40, 0, 70, 40]]
+    assert record.quality[0] > record.quality[1] > record.quality[2] == 0
 
 
 def test_a_box_that_both_found_is_their_mean():
-    record = redrawn([[30, 0, 80, 36]], [0.6], torch.tensor([3.0, 0, 8, 3.6]).expand(4, 10, -1))
-    assert record["xyxy"][0].tolist() == [25, 0, 80, 38]
+    record = relabelled([[30, 0, 80, 36]], [0.6], torch.tensor([3.0, 0, 8, 3.6]).expand(4, 10, -1))
+    assert record.boxes[0].tolist() == [25, 0, 80, 38]
 
 
 @given(st.integers(0, 10**6), st.integers(0, 4))
-def test_a_tag_keeps_an_object_whatever_the_draft_says(seed, count):
+def test_a_tag_keeps_an_object_whatever_the_teacher_says(seed, count):
     rng = np.random.default_rng(seed)
     boxes, votes = (np.sort(rng.random((*shape, 2, 2)), axis=-2) * (10, 4) for shape in ([count], [4, 10]))
-    record = redrawn(boxes * 10, rng.random(count), torch.tensor(votes).flatten(2).float())
-    assert len(record["label"])
-    assert (record["mask"].max(axis=(1, 2)) > 127).all()
-    assert (record["xyxy"][:, 2:] > record["xyxy"][:, :2]).all()
+    record = relabelled(boxes * 10, rng.random(count), torch.tensor(votes).flatten(2).float())
+    assert len(record.labels)
+    assert (record.masks.max(axis=(1, 2)) > 127).all()
+    assert (record.boxes[:, 2:] > record.boxes[:, :2]).all()
 
 
 def test_muon_steps_as_pytorchs_does():
@@ -179,8 +176,8 @@ def test_training_grows_with_the_tags_up_to_a_limit():
     sizes = [(1, 1), (20, 100), (200, 600), (200, 6000)]
     tiny, small, large, larger = (trainer.schedule(tags_of(*size)) for size in sizes)
     assert tiny == (200, 500, 8)
-    assert tiny.draft(0.3, 1) == (200, 400, 8)
-    assert large.draft(0.3, 200).steps == round(0.3 * large.steps)
+    assert tiny.of_teacher(0.3, 1) == (200, 400, 8)
+    assert large.of_teacher(0.3, 200).steps == round(0.3 * large.steps)
     assert tiny < small < large == larger
 
 

@@ -13,12 +13,12 @@ from PIL import Image
 import lcl_torch
 from lcl_torch.data import survey, survey_memory
 from lcl_torch.data.sample import learning_sample
-from lcl_torch.detectors import blocks
 from lcl_torch.detectors.head.detector import HeadDetector
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.runtime.seeds import key_of
 from lcl_torch.structures import boxes
 from lcl_torch.structures.tags import Tags
+from lcl_torch.tiles import detection
 from tests.conftest import TINY
 from tests.test_pipeline import boxes_of, interrupt, metrics_of, tags_by_name
 
@@ -62,7 +62,7 @@ def test_prediction_in_blocks_resumes_and_finds_the_same_boxes(tiny_run, demo, t
         return lcl_torch.config.execute("predict", lcl_torch.config.compose_config("predict", settings))
 
     whole = boxes_of(predict(tmp_path / "whole"))
-    monkeypatch.setattr(blocks, "BLOCK", 16)
+    monkeypatch.setattr(detection, "BLOCK", 16)
     monkeypatch.setattr(boxes, "RECORDS_AT_ONCE", 5)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
         interrupt(patch, HeadDetector, "detect", 2)

@@ -24,6 +24,7 @@ from lcl_torch.papers.lcl.linear.targets import object_tables, sides
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Schedule
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.conftest import DINO, TINY_BACKBONE, command, overrides, public_data
 from tests.test_ranks import ENVIRONMENT, assert_same_boxes
@@ -145,25 +146,28 @@ def test_linear_detectors_learn_from_the_boxes(demo_features, demo_data, shared,
     tags = tags.with_classes([*tags.classes, "unseen"])[0]
     stage = shared.then("detector", trainer)
     trained = trainer.train(demo_features, tags, found, stage)
-    detector = LinearDetector.restore(json.loads(json.dumps(trained.settings())), trained.weights())
+    detector = LinearDetector.restore(
+        json.loads(json.dumps(trained.settings())), trained.weights(), demo_features.backbone
+    )
     boxes = detector.detect(demo_features, stage, tags)
     assert ap_metric(boxes, demo_data.truth, tags.classes, "voc")["mean"] > 60
     assert (boxes.label < len(tags.classes) - 1).all()
     assert context == (detector.context is not None and bool(detector.context.any()))
 
 
-def test_suppression_keeps_what_scores_over_minus_one_and_a_box_for_each_tag():
-    detector = LinearDetector(job().detector.regions, 1.0, 0.5, torch.empty(0), torch.empty(3, 1))
+def test_suppression_keeps_what_scores_over_minus_one_and_a_box_for_each_tag(engine):
+    unused = Backbone(BackboneSettings("none"), engine.hardware)
+    detector = LinearDetector(unused, job().detector.regions, 1.0, 0.5, mean=torch.empty(0), models=torch.empty(3, 1))
     boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 4], [20, 20, 30, 30]])
     scores = torch.tensor([[1.0, 0.5, -0.9, -1.1], [-3, -2, -3, -3], [-3, -2, -3, -3]])
-    record = detector._record(scores, boxes, torch.tensor([False, True, False]))
-    assert record["label"].tolist() == [1, 0, 0]
-    assert record["xyxy"].tolist() == boxes[[1, 0, 2]].tolist()
+    record = detector._decode(scores, boxes, torch.tensor([False, True, False]))
+    assert record.labels.tolist() == [1, 0, 0]
+    assert record.boxes.tolist() == boxes[[1, 0, 2]].tolist()
 
 
 def test_regions_clear_of_the_found_objects_are_no_negatives():
     xyxy = np.array([[0, 0, 10, 10], [50, 50, 60, 60]], "f")
-    record = {"label": np.array([3, 3]), "xyxy": xyxy, "score": np.array([0.2, 0.1])}
+    record = Instances(xyxy, [3, 3], [0.2, 0.1])
     (table,) = object_tables([record], np.array([1, 3]), min_score=0.25)
     regions = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 5], [0, 0, 10, 2], [50, 50, 60, 60]]])
     positive, negative = sides(regions, torch.tensor(table)[None], 0.7, 0.4)

@@ -13,18 +13,18 @@ import lcl_torch
 from lcl_torch.data import images as image_files
 from lcl_torch.data.demo import write_split
 from lcl_torch.data.images import Images
-from lcl_torch.detectors import blocks
 from lcl_torch.features.tokens import TokenBatch
-from lcl_torch.localizers.base import Category, Localization
+from lcl_torch.localizers.base import Category
 from lcl_torch.ops.boxes import box_area
 from lcl_torch.ops.tokens import quantize
 from lcl_torch.runtime.store import ArrayStore
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
+from lcl_torch.tiles import detection
 from lcl_torch.tiles.choice import choose_tiles
 from lcl_torch.tiles.grid import LEAST_OVERLAP, cut_tiles
 from lcl_torch.tiles.seams import join_tiles
-from lcl_torch.tiles.whole import in_whole_images
+from lcl_torch.views import View
 from tests.conftest import TINY
 from tests.test_pipeline import boxes_of, interrupt, metrics_of
 
@@ -104,18 +104,14 @@ def test_tiles_that_disagree(xyxy, score, expected):
 
 
 def test_doubts_and_examples_are_told_of_whole_images():
-    class Empty:
-        def each(self, _):
-            return []
-
-    tiles, category = cut_tiles(of_sizes((180, 100), (180, 100)), 100), Category(0, 1, [(3, [1, 2, 3, 4])])
-    found = Localization(Empty(), 4, [category], doubted=np.array([[0, 0], [2, 0], [3, 0]]))
-    _, doubted, (category,) = in_whole_images(found, tiles, Tags.from_names([["a"]] * 4))
-    assert (doubted.tolist(), category.examples) == ([[1, 0]], [(1, [81, 2, 83, 4])])
+    tiles = cut_tiles(of_sizes((180, 100), (180, 100)), 100)
+    view = View(None, Tags.from_names([["a"]] * 4), np.array([2, 7]), tiles)
+    assert view.pairs(np.array([[0, 0], [2, 0], [3, 0]])).tolist() == [[7, 0]]
+    assert view.category(Category(0, 1, [(3, [1, 2, 3, 4])])).examples == [(7, [81, 2, 83, 4])]
 
 
 def test_tiles_are_chosen_among_unrelated_scenes_too(stage):
-    """Random tokens leave novelty nothing to say. One tile of each tagged image has a few of its class's own."""
+    """Random tokens are all anomalous. One tile of each tagged image has a few of its class's own."""
     torch.manual_seed(0)
     tags, parent = Tags.from_names([["a"], ["b"], []] * 8), np.arange(24).repeat(6)
     x, kinds = torch.randn(144, 6, 6, 128), torch.randn(2, 128)
@@ -125,6 +121,8 @@ def test_tiles_are_chosen_among_unrelated_scenes_too(stage):
     records = [{"last": q.numpy(), "last_scale": scale.numpy(), **others} for q, scale in map(quantize, x)]
     features = SimpleNamespace(
         images=parent,
+        most_patches=36,
+        chunk_size=lambda *_: 4,
         backbone=SimpleNamespace(widths={"last": 128}, order=lambda _: np.arange(144)),
         tokens=lambda tiles, layers=("last",): TokenBatch.collate([records[t] for t in tiles], layers, stage.hardware),
     )
@@ -165,7 +163,7 @@ def test_tags_of_whole_images_give_boxes_on_tiny_things(tiled_run):
 
 
 def test_the_model_remembers_its_tile(tiled_run, spots, tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK", 4)  # fewer than an image's tiles
+    monkeypatch.setattr(detection, "BLOCK", 4)  # fewer than an image's tiles
     images, seen = spots / "JPEGImages" / "val_*.jpg", {}
     for tile in ("auto", 128, 200, None):
         found = lcl_torch.load(tiled_run, tile=tile).predict(images, min_score=0.01)
@@ -179,7 +177,7 @@ def test_the_model_remembers_its_tile(tiled_run, spots, tmp_path, monkeypatch):
 
 def test_an_interrupted_run_on_tiles_goes_on_to_the_same_boxes(tiled_run, spots, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
-        interrupt(patch, ArrayStore, "append", 40)  # while the tiles are chosen
+        interrupt(patch, ArrayStore, "append", 4)  # while the tiles are chosen
         lcl_torch.train(spots, out=tmp_path, **TILED)
     assert boxes_of(lcl_torch.train(spots, out=tmp_path, **TILED)) == boxes_of(tiled_run)
 

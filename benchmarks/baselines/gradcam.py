@@ -3,6 +3,8 @@
 For a linear layer on the pooled last map, the gradients that weigh the map's channels are the layer's own weights.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import timm
 import torch
@@ -15,8 +17,8 @@ from lcl_torch.data.dataset import Dataset
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.localizers.objects import find_objects
 from lcl_torch.runtime.hardware import Hardware
-from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import PRESENT
 
 MODEL, LONG_SIDE = "resnet50.a1_in1k", 448
@@ -49,21 +51,21 @@ def find_boxes(train: Dataset, val: Dataset, model: str | None, hardware: Hardwa
     def evidence(features: Tensor) -> Tensor:
         return torch.einsum("cd,dhw->chw", weights, features.float())
 
-    def objects(heat: Tensor, size: np.ndarray, cut: float, labels: Tensor | None = None) -> Arrays:
+    def objects(heat: Tensor, size: np.ndarray, cut: float, labels: Tensor | None = None) -> Instances:
         likelihood = (heat.mean(dim=(1, 2)) + biases).sigmoid()
         labels = likelihood.topk(min(LIKELIEST, len(heat))).indices if labels is None else labels
         fine = F.interpolate(heat[None, labels].relu(), scale_factor=2, mode="bilinear")[0]
         found = find_objects(fine / fine.amax(dim=(1, 2), keepdim=True).clamp_min(1e-9), labels, size, cut, 0)
-        return found | {"score": found["score"] * likelihood.numpy()[found["label"]]}
+        return replace(found, scores=found.scores * likelihood.numpy()[found.labels])
 
     heats = list(map(evidence, maps))
     labels = [torch.from_numpy(np.flatnonzero(row)) if row.any() else None for row in tagged]
     on_train = {
-        cut: Boxes.from_records(map(objects, heats, train.images.sizes, [cut] * len(heats), labels)) for cut in CUTS
+        cut: Boxes.from_instances(map(objects, heats, train.images.sizes, [cut] * len(heats), labels)) for cut in CUTS
     }
     truth = train.truth
     assert truth is not None
     best = max(CUTS, key=lambda cut: float(corloc(on_train[cut], truth, len(weights)).nanmean()))
     print(f"The best cut is {best}.")
     each = zip(last_maps(val, network, hardware), val.images.sizes, strict=True)
-    return on_train[best], Boxes.from_records(objects(evidence(own), size, best) for own, size in each)
+    return on_train[best], Boxes.from_instances(objects(evidence(own), size, best) for own, size in each)

@@ -7,8 +7,8 @@ from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.runtime.hardware import Hardware
-from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Instances
 
 MODEL = "google/owlvit-base-patch32"
 WORDS = {"diningtable": "dining table", "pottedplant": "potted plant", "tvmonitor": "tv monitor"}  # VOC's spellings
@@ -23,7 +23,7 @@ def find_boxes(train: Dataset, val: Dataset, model: str | None, hardware: Hardwa
     text = processor.tokenizer(prompts, padding=True, return_tensors="pt").to(hardware.device)
     queries = network.base_model.get_text_features(**text).pooler_output[None]
 
-    def objects(data: Dataset, image: int) -> Arrays:
+    def objects(data: Dataset, image: int) -> Instances:
         pixels = processor.image_processor(data.images.open(image), return_tensors="pt")["pixel_values"]
         with hardware.autocast():
             grid = network.image_embedder(hardware.put(pixels))[0].float()
@@ -38,9 +38,9 @@ def find_boxes(train: Dataset, val: Dataset, model: str | None, hardware: Hardwa
         label = torch.arange(len(prompts)).repeat_interleave(BOXES_OF_CLASS)
         xyxy = boxes[token].minimum(torch.from_numpy(np.tile(size, 2)))
         kept = batched_nms(xyxy, score, label, SUPPRESS_IOU)
-        return {"label": label[kept].numpy(), "xyxy": xyxy[kept].numpy(), "score": score[kept].numpy()}
+        return Instances(xyxy[kept].numpy(), label[kept].numpy(), score[kept].numpy())
 
     def boxes_of(data: Dataset) -> Boxes:
-        return Boxes.from_records(objects(data, image) for image in range(len(data.images)))
+        return Boxes.from_instances(objects(data, image) for image in range(len(data.images)))
 
     return boxes_of(train), boxes_of(val)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from lcl_torch.config import compose_config, train_job
 from lcl_torch.data.dataset import Dataset, Listing
@@ -19,16 +20,14 @@ from lcl_torch.ops.tokens import quantize
 from lcl_torch.pipeline import train_on
 from lcl_torch.run import Run
 from lcl_torch.runtime.hardware import Hardware
-from lcl_torch.runtime.records import Compute, Records
 from lcl_torch.runtime.seeds import key_of
-from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import GroundTruth
 from lcl_torch.structures.tags import Tags
 
 CLASSES, GRID, WIDTH, STRIDE, NOISE = 200, 4, 32, 16, 0.5
 SECOND_OBJECT_SHARE = 0.2
-LEAST_CHUNK = 128  # images; a pass that asks for one item at a time can take no more
+PICTURE = Image.linear_gradient("L").resize((8, 8))
 
 
 class GeneratedTokens(Backbone):
@@ -37,6 +36,7 @@ class GeneratedTokens(Backbone):
     def __init__(self, labels: np.ndarray, hardware: Hardware) -> None:
         super().__init__(BackboneSettings("generated", GRID * STRIDE), hardware)
         self.labels, self.description = labels, {"name": "generated", "images": len(labels)}
+        self.network: Any = torch.nn.Identity()
         self.widths = dict.fromkeys(LAYERS, WIDTH)
         self.looks = np.random.default_rng(1).standard_normal((CLASSES + 1, WIDTH), np.float32)  # the background last
 
@@ -54,16 +54,10 @@ class GeneratedTokens(Backbone):
         return [{name: array[row] for name, array in arrays.items()} for row in range(len(x))]
 
 
-class LongChunks(Stage):
-    """The stages' own chunks suit images of fifty times as many tokens. Here they would be all overhead."""
-
-    def stream(self, title: str, items: np.ndarray, compute: Compute, chunk_size: int) -> Records:
-        return super().stream(title, items, compute, max(chunk_size, LEAST_CHUNK) if chunk_size > 1 else 1)
-
-
-class GeneratedRun(Run):
-    def begin(self, data: Dataset) -> Stage:
-        return LongChunks(**vars(super().begin(data)))
+class GeneratedImages(Images):
+    def open(self, image: int, long_side: int | None = None) -> Image.Image:
+        """Only the search for plain pictures looks at the pixels."""
+        return PICTURE
 
 
 def generate(count: int) -> tuple[np.ndarray, Dataset]:
@@ -78,13 +72,15 @@ def generate(count: int) -> tuple[np.ndarray, Dataset]:
     names = [f"Data/DET/train/generated/{number:012}.JPEG" for number in range(count)]
     sizes, digests = np.full((count, 2), GRID * STRIDE), list(map(key_of, names))
     tags = Tags.from_pairs([f"class {number:03}" for number in range(CLASSES)], count, image, label)
-    return labels, Dataset(Images(names, [f"absent/{name}" for name in names], sizes, digests), tags, truth, "voc", {})
+    return labels, Dataset(
+        GeneratedImages(names, [f"absent/{name}" for name in names], sizes, digests), tags, truth, "voc", {}
+    )
 
 
 def main(count: str, *settings: str) -> None:
     job = train_job(compose_config("train", settings))
     assert job.out
-    with GeneratedRun.start("train", job) as run:
+    with Run.start("train", job) as run:
         labels, data = generate(int(count))
         run.aim(job.out, Listing("generated", Path("absent").absolute(), data.images.names, data.tags))
         train_on(data, GeneratedTokens(labels, run.engine.hardware), job, run)

@@ -23,7 +23,7 @@ from lcl_torch.data.readers import DataSource
 from lcl_torch.errors import UserError
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.features.cache import cache_folder
+from lcl_torch.runtime.cache import cache_folder
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.seeds import numpy_rng

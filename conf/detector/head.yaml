@@ -1,4 +1,4 @@
-# A small dense head on the frozen tokens, trained on the found objects and on composites of them.
+# A small FCOS-like head on the frozen tokens, trained on the pseudo-labels and on copy-paste composites of them.
 _target_: lcl_torch.detectors.head.training.HeadTrainer
 layers: [last, middle, reach]  # what it reads of the backbone
 channels: 128
@@ -11,4 +11,4 @@ batch_size: auto  # over all ranks; auto grows from 8 to 64 with the data
 learning_rate: 0.002
 weight_decay: 0.05
 dropout: 0.15  # of input channels
-draft_share: 0.3  # of the composites and steps, spent first on a draft that redraws the found objects; 0 skips it
+draft_share: 0.3  # of the composites and steps, spent first on the teacher of self-training; 0 skips that

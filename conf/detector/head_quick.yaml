@@ -1,4 +1,4 @@
-# The head, with fewer composites, shorter training and no draft.
+# The head, with fewer composites, shorter training and no self-training.
 defaults:
   - head
   - _self_

@@ -13,6 +13,6 @@ rounds: 2  # of EM
 softmax_penalty: 0.0003  # L2 penalty of the softmax that each round fits
 temperature: 0.09  # of the diffusion on the later maps
 threshold: 0.55  # cut of the later maps, relative to their peak
-novelty_share: 0.5  # weight of novelty in the later maps, where images without the class show the same scenes
+novelty_share: 0.5  # weight of the anomaly score in the later maps, where images without the class show the same scenes
 outline_cut: 0.7  # objects are cut at this share of `threshold` and then fitted to their pixels; null does neither
 halo: 0.3  # patches taken off each side of a box that is not so fitted

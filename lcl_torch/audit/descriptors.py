@@ -25,7 +25,7 @@ class Descriptors:
 
     @classmethod
     def compute(cls, features: FeatureBank, stage: Stage) -> "Descriptors":
-        order, chunk = features.backbone.order(features.images), 64 if stage.hardware.on_gpu else 4
+        order, chunk = features.backbone.order(features.images), features.chunk_size()
         return cls(stage.map("describing images", order, features.tokens, _describe, chunk), len(order), stage)
 
     def load(self, images: np.ndarray) -> Tensor:

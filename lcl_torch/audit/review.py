@@ -24,6 +24,15 @@ class Review:
     suspect: np.ndarray  # [n, 2]: the pairs past the cut
     recognition: dict[str, Any]  # of held-out images, for `metrics.json`
     unjudged: tuple[str, ...] = ()  # classes too small or too hard to learn, whose tags are all left alone
+    group: np.ndarray | None = None  # [images]: the tags' groups joined with near twins, numbered from 0
+
+    @classmethod
+    def skipped(cls, tags: Tags) -> "Review":
+        return cls(np.full(len(tags.pairs), np.nan), tags.pairs[:0], {})
+
+    def metrics(self) -> dict[str, Any]:
+        counts = {"tags": len(self.wrong), "suspect": len(self.suspect)}
+        return {**counts, "unjudged_classes": self.unjudged, "recognition": self.recognition}
 
 
 @dataclass(frozen=True)
@@ -71,4 +80,5 @@ class TagAudit:
             tags.pairs[judged & (wrong > self.cut)],
             recognition_metric(scores.image, scores.label, scores.score, tested, thresholds, protocol),
             tuple(tags.classes[own] for own in np.setdiff1d(label, label[judged])),
+            group,
         )

@@ -2,8 +2,11 @@
 
 import hashlib
 import stat
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from PIL import Image, UnidentifiedImageError
 
@@ -19,10 +22,12 @@ from lcl_torch.data.decoding import (
 )
 from lcl_torch.data.images import UNREAD_SUFFIXES, is_dead_link, suffix_of
 
+T = TypeVar("T")
 Finding = tuple[str, tuple[int, int]] | str  # the content's digest and the upright size, or why it cannot be used
 
 MISSING = "the file does not exist"
 DEAD_LINK = "a link to something that does not exist"
+ZERO_FILLED = "cannot be decoded: image file is truncated and filled with zeros"
 ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # Part of the digest of each image that pixels.py scales. Change it with those rules, and features are computed anew.
 SCALING = b"scaling 2"
@@ -33,6 +38,23 @@ def inspect_image(source: Source, quick: bool = False) -> Finding:
     if isinstance(source, Image.Image):
         content = source.tobytes() + repr((source.mode, source.size, source.getpalette())).encode()
         return hashlib.sha256(content).hexdigest()[:32], upright_size(source)
+    return _opened(source, partial(_inspect_file, quick=quick))
+
+
+def read_image(path: str, long_side: int | None) -> tuple[Image.Image, tuple[int, int]] | str:
+    """What `decode` gives and the full upright size, or why the file cannot be used. It decodes once."""
+
+    def read(file: Path, image: Image.Image) -> tuple[Image.Image, tuple[int, int]] | str:
+        if image.format in ("JPEG", "MPO"):  # only these are decoded at a smaller size
+            return ZERO_FILLED if _is_zero_filled(file) else (decode(path, long_side), upright_size(image))
+        picture = decode(path)
+        return picture, picture.size
+
+    return _opened(path, read)
+
+
+def _opened(source: str, look: Callable[[Path, Image.Image], T]) -> T | str:
+    """What `look` makes of the open file, or why it cannot be used."""
     file, unread = Path(source), UNREAD_SUFFIXES.get(suffix_of(source))
     advice = unread and f"{unread} files are not read: convert it to JPEG or PNG"
     try:
@@ -42,7 +64,7 @@ def inspect_image(source: Source, quick: bool = False) -> Finding:
             if advice and image.format == "TIFF":  # most raw files are TIFFs, whose first page is a small preview
                 return advice
             with nullcontext() if image.format == "JPEG" else one_at_a_time(image):  # a JPEG is decoded small
-                return _inspect_file(file, image, quick)
+                return look(file, image)
     except UnidentifiedImageError:
         return advice or "not an image, or of an unknown format"
     except TooLargeError as error:
@@ -52,12 +74,6 @@ def inspect_image(source: Source, quick: bool = False) -> Finding:
             missing = MISSING if isinstance(error, FileNotFoundError) else f"cannot be opened: {error.strerror}"
             return DEAD_LINK if is_dead_link(file) else missing
         return advice or f"cannot be decoded: {' '.join(str(error).split())}"
-
-
-def inspect_header(path: str) -> tuple[int, int] | str:
-    """The upright size, or why the file cannot be used, for callers that go on to decode it."""
-    finding = inspect_image(path, quick=True)
-    return finding if isinstance(finding, str) else finding[1]
 
 
 def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:
@@ -76,11 +92,11 @@ def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:
         image.draft(None, (1, 1))  # an eighth of the size still reads every byte of a JPEG
         image.load()
     if image.format == "JPEG" and not any(tail) and _is_zero_filled(file):
-        return "cannot be decoded: image file is truncated and filled with zeros"
+        return ZERO_FILLED
     return digest.hexdigest()[:32], size
 
 
 def _is_zero_filled(file: Path) -> bool:
     """A JPEG whose download stopped has zeros where its end marker should be, and libjpeg takes them for pixels."""
     content = file.read_bytes()
-    return content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")
+    return content.endswith(bytes(64)) and content.rfind(b"\xff\xd9") < content.rfind(b"\xff\xda")

@@ -11,8 +11,8 @@ import torch
 
 from lcl_torch.data.images import Images
 from lcl_torch.features.backbone import Backbone
-from lcl_torch.features.cache import check_room, in_units, store_folder
 from lcl_torch.features.tokens import TokenBatch, array_names
+from lcl_torch.runtime.cache import check_room, in_units, store_folder
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.prefetch import decode_ahead, in_chunks
 from lcl_torch.runtime.progress import say
@@ -22,6 +22,7 @@ from lcl_torch.runtime.seeds import key_of
 from lcl_torch.runtime.store import Arrays, ArrayStore
 
 CACHE_FORMAT = 1  # raise it when an extractor's arrays change for the same key
+LARGEST_CHUNK = 64
 WAYS_OUT = (
     "pass cache=DIR on a larger disk, data.max_per_class=N to train on a sample, "
     "or cache=none to compute them whenever they are needed"
@@ -63,6 +64,16 @@ class FeatureBank:
         part = copy(self)
         part.images = self.images.select(images)
         return part
+
+    @property
+    def most_patches(self) -> int:
+        """Of a padded grid of tokens."""
+        return (self.backbone.settings.size // self.backbone.stride + 1) ** 2
+
+    def chunk_size(self, floats_per_patch: int = 0) -> int:
+        """Images whose tokens fit on the device at once, with this many further values for each patch."""
+        floats = 3 * self.backbone.widths["last"] + floats_per_patch  # the tokens, and two temporary copies
+        return self.engine.hardware.chunk_size(4 * floats * self.most_patches, most=LARGEST_CHUNK)
 
     def _cached(self, extractor: Extractor) -> Records | None:
         if self.cache is None:

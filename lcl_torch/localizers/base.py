@@ -1,8 +1,9 @@
 """What every localizer is given, and what it yields."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import Tags
 
 
@@ -25,26 +27,22 @@ class Category:
 
 @dataclass(frozen=True)
 class Localization:
-    """`objects` has a record for every image, with at least one object for each of its tags.
+    """The pseudo-labels of a set of images, and what else a localizer has to say about them."""
 
-    A record holds `label` [M] int64, `xyxy` [M, 4] and `score` [M] float32, and may hold `mask`
-    [M, h, w] uint8: soft masks at any resolution that span the whole image, their edge at 128.
-    Without masks, the filled boxes serve. It may also hold `soundness` [M] float32: about the chance
-    that a box holds one whole object.
-    """
-
-    objects: Records
-    count: int  # of images
+    instances: Sequence[Instances]  # for every image, with at least one for each of its tags
     categories: list[Category] = field(default_factory=list)
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
-    # [n, 2] int64: the (image, class) pairs whose tag the localizer itself takes for wrong. They keep their objects.
+    # [n, 2] int64: the (image, class) pairs whose tag the localizer itself takes for wrong. They keep their instances.
     doubted: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    loose: np.ndarray | None = None  # [classes] bool: whose masks were cut wide, for `PixelFitting` to tighten
+    proposals: Records | None = None  # each image's candidate boxes, `proposals` [R, 4], which MABO scores
 
     @cached_property
     def boxes(self) -> Boxes:
-        return Boxes.from_records(self.objects.each(range(self.count)))
+        return Boxes.from_instances(self.instances)
 
 
+@runtime_checkable
 class Localizer(Protocol):
     """A frozen dataclass of settings. Its `repr` keys its saved state."""
 

@@ -6,13 +6,13 @@ from torch import Tensor
 
 from lcl_torch.ops.boxes import shrink_boxes
 from lcl_torch.ops.masks import mask_boxes, split_components
-from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances
 
 MOST_OBJECTS = 24  # of one class in one image
 
 
-def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: float | Tensor, halo: float) -> Arrays:
-    """`maps` [T, H, W] are probabilities on the CPU; `threshold` may be [T, 1, 1]. Returns a `Localization` record."""
+def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: float | Tensor, halo: float) -> Instances:
+    """`maps` [T, H, W] are probabilities on the CPU; `threshold` may be [T, 1, 1]."""
     peak = maps.amax(dim=(1, 2), keepdim=True)
     relative = (maps + 1e-12) / (peak + 1e-12)  # a peak of 1, so that every tag gets a box
     soft = torch.where(relative > threshold, 1 - (1 - relative) / (2 - 2 * threshold), relative / (2 * threshold))
@@ -25,9 +25,5 @@ def find_objects(maps: Tensor, labels: Tensor, size: np.ndarray, threshold: floa
     # Tokens see a little past their patch, so masks have a halo. There is none at the image's edge.
     grid = torch.tensor(maps.shape[:0:-1])
     boxes = shrink_boxes(mask_boxes(masks), halo, grid)
-    return {
-        "label": labels[source].numpy(),
-        "xyxy": (boxes * (torch.from_numpy(size) / grid).repeat(2)).float().numpy(),
-        "score": score.clamp(0, 1).numpy(),
-        "mask": (masks * 255).round().byte().numpy(),
-    }
+    boxes = boxes * (torch.from_numpy(size) / grid).repeat(2)
+    return Instances(boxes.numpy(), labels[source].numpy(), score.clamp(0, 1).numpy(), (masks * 255).round().numpy())

@@ -20,7 +20,10 @@ def box_iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def box_iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """IoU, and IoU less the empty share of the box around both (Rezatofighi et al., 2019)."""
+    """IoU, and IoU less the empty share of the box around both (Rezatofighi et al., 2019).
+
+    torchvision's GIoU loss gives no IoU, and indexes by a mask, which makes every training step wait for the GPU.
+    """
     overlap = box_intersection(a, b)
     union = (box_area(a) + box_area(b) - overlap).clamp_min(1e-9)
     hull = (torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])).unbind(-1)

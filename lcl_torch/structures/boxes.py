@@ -1,9 +1,9 @@
-"""Tables of boxes: those that were found, and the true ones that score them.
+"""Tables of boxes: those that were found in a set of images, and the ground truth that scores them.
 
 A box is float `xyxy` in pixels of the upright image, zero-based, right and bottom edges exclusive.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import islice, pairwise
 from typing import Self
@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+
+from lcl_torch.structures.instances import Instances
 
 RECORDS_AT_ONCE = 1024  # a record's few small arrays take ten times the memory of their boxes
 
@@ -46,13 +48,13 @@ class Boxes(_BoxTable):
     score: Tensor  # [boxes] float32 in 0..1
 
     @classmethod
-    def from_records(cls, records: Iterable[Mapping[str, np.ndarray]]) -> "Boxes":
-        """Join one record per image, in image order, each with `label`, `xyxy` and `score`."""
-        parts, numbered = [], enumerate(records)
+    def from_instances(cls, images: Iterable[Instances]) -> "Boxes":
+        """One table of every image's instances, in image order."""
+        parts, numbered = [], enumerate((own.labels, own.boxes, own.scores) for own in images)
         while block := list(islice(numbered, RECORDS_AT_ONCE)):
-            image = np.repeat([image for image, _ in block], [len(record["label"]) for _, record in block])
-            columns = (np.concatenate([record[name] for _, record in block]) for name in ("label", "xyxy", "score"))
-            parts.append(cls(*map(torch.from_numpy, (image, *columns))))
+            numbers, columns = zip(*block, strict=True)
+            image = np.repeat(numbers, [len(labels) for labels, _, _ in columns])
+            parts.append(cls(*map(torch.from_numpy, (image, *map(np.concatenate, zip(*columns, strict=True))))))
         return cls.joined(parts)
 
     @classmethod

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from lcl_torch.data.sampling import ClassBatches
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.localizers.patches.novelty import Novelty
+from lcl_torch.localizers.patches.anomaly import AnomalyScorer
 from lcl_torch.localizers.patches.patches import BATCH
 from lcl_torch.localizers.patches.scorer import fit_bag_scorer
 from lcl_torch.runtime.stage import Stage
@@ -16,7 +16,7 @@ from lcl_torch.structures.tags import UNKNOWN, Tags
 from lcl_torch.tiles.prototypes import PER_TILE, Prototypes
 
 CUT = 0.8  # a tile is chosen if its evidence is this far up from its image's median tile to the best
-NOVELTY_SHARE = 0.5  # of the evidence, where it is trusted
+ANOMALY_SHARE = 0.5  # of the evidence, where it is trusted
 SWEEPS, PENALTY, TOP = 50, 0.001, 2  # of the scorer: an image of the usual size scores the mean of its TOP prototypes
 TILES_IN_STEP = 4096  # fewer images make a batch if they are very large
 
@@ -30,15 +30,15 @@ def choose_tiles(features: FeatureBank, tags: Tags, parent: np.ndarray, stage: S
     tile, label = (pairs := inherited.pairs).T
     tag = np.unique(parent[tile] * len(tags.classes) + label, return_inverse=True)[1]
 
-    novel = Novelty.among(features, inherited, stage, parent).cue()
-    peaks = np.array([novel.map_of(*pair).max() if novel.trust[pair[1]] else 0 for pair in pairs.tolist()])
-    novelty, share = _standing(peaks, tag), NOVELTY_SHARE * novel.trust[label]
+    cue = AnomalyScorer.among(features, inherited, stage, parent).cue()
+    peaks = np.array([cue.map_of(*pair).max() if cue.trust[pair[1]] else 0 for pair in pairs.tolist()])
+    anomaly, share = _standing(peaks, tag), ANOMALY_SHARE * cue.trust[label]
     # Free to choose among all tiles of a few images, the scorer would learn their specks of dust by heart.
     counted = ~np.isin(np.arange(len(parent)), tile)
-    counted[tile[novelty >= CUT * novel.trust[label]]] = True
+    counted[tile[anomaly >= CUT * cue.trust[label]]] = True
     scores = _score(Prototypes.compute(features, parent, stage), counted, tags, pairs)
-    evidence = _standing(share * novelty + (1 - share) * _standing(scores, tag), tag)
-    ordinary = peaks < (novel.trust * novel.ordinary)[label]  # such a tile is chosen only as its image's best
+    evidence = _standing(share * anomaly + (1 - share) * _standing(scores, tag), tag)
+    ordinary = peaks < (cue.trust * cue.ordinary)[label]  # such a tile is chosen only as its image's best
     return inherited.with_state(pairs[evidence < np.where(ordinary, 1, CUT)], UNKNOWN)
 
 

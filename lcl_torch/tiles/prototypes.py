@@ -33,7 +33,7 @@ class Prototypes:
             centres = distinct_centres(tokens.unit(mean), tokens.valid.flatten(1))
             return [{"x": own} for own in centres.half().cpu().numpy()]
 
-        order, chunk = features.backbone.order(features.images), 64 if stage.hardware.on_gpu else 4
+        order, chunk = features.backbone.order(features.images), features.chunk_size()
         return cls(stage.map("prototypes", order, features.tokens, summarise, chunk), parent, len(mean), stage)
 
     def of_tiles(self, tiles: np.ndarray) -> np.ndarray:

@@ -1,24 +1,27 @@
-"""The trained head: from its dense outputs to scored boxes."""
+"""The default detector: the frozen backbone, the head, and decoding with non-maximum suppression."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.transforms.v2.functional import InterpolationMode, resize
 
-from lcl_torch.detectors.base import TAIL_SCORE
+from lcl_torch.data.images import Images
+from lcl_torch.detectors.base import TAIL_SCORE, Detector, Predictions, present_in
 from lcl_torch.detectors.head.network import Dense, HeadNetwork
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.ops.boxes import box_area, shrink_boxes, vote_and_suppress
-from lcl_torch.runtime.records import Records
+from lcl_torch.runtime.lanes import side_by_side
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
-from lcl_torch.structures.tags import PRESENT, Tags
+from lcl_torch.structures.instances import StoredInstances
+from lcl_torch.structures.tags import Tags
 
 
 @dataclass(frozen=True)
@@ -39,72 +42,58 @@ class Decoding:
     halo: float = 0.12  # patches taken off each side: tokens see a little past their patch
 
 
-class Sighting(NamedTuple):
-    """What the head makes of one image, on the host."""
+class HeadDetector(Detector):
+    kind = "head"
+    replaces_boxes = True
 
-    image: int
-    record: Arrays  # its boxes: `label`, `xyxy` and `score`
-    maps: dict[int, Tensor]  # for each of its tags [rows, columns]: each patch's probability of the class
-    votes: Tensor  # [rows, columns, 4]: each patch's own box, in patches
+    def __init__(self, backbone: Backbone, network: HeadNetwork, decoding: Decoding) -> None:
+        super().__init__()
+        self.backbone, self.decoding, self.long_side = backbone, decoding, backbone.settings.size
+        self.encoder, self.network = backbone.network, network.to(backbone.hardware.device)
 
+    def forward(self, images: Sequence[Tensor]) -> list[Predictions]:
+        backbone, hardware, device = self.backbone, self.backbone.hardware, self.network.mean.device
+        resized = [self.resize(image) for image in images]
 
-@dataclass(frozen=True)
-class HeadDetector:
-    kind: ClassVar[str] = "head"
-    redraws: ClassVar[bool] = True
+        def encode(members: list[int]) -> TokenBatch:
+            pixels = torch.stack([resized[at].to(device) for at in members])
+            return TokenBatch.of_one_shape(backbone.encode(pixels), list(self.network.widths), hardware)
 
-    network: HeadNetwork
-    decoding: Decoding
+        passes = _of_one_shape(resized, backbone.pass_size)
+        order = torch.tensor([at for members in passes for at in members]).argsort()
+        tokens = TokenBatch.joined(side_by_side(encode, passes, backbone.lanes), hardware.put(order))
+        sizes = hardware.put(torch.tensor([(image.shape[1], image.shape[0]) for image in images]))
+        present = torch.zeros(len(images), self.network.classes, dtype=torch.bool, device=device)
+        return self.decode(self.dense(tokens), tokens, sizes, present)
 
-    @classmethod
-    def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor]) -> Self:
-        network = HeadNetwork(**settings["network"])
-        network.load_state_dict(weights)
-        return cls(network, Decoding(**{"rival_power": 0} | settings["decoding"]))  # format 1 has none
+    def resize(self, image: Tensor) -> Tensor:
+        """To whole patches, as `Backbone.load` resizes a file. An image that it has resized stays as it is."""
+        stride, sides = self.backbone.stride, image.shape[:2]
+        size = [max(2, round(side * (self.backbone.settings.size / stride) / max(sides))) * stride for side in sides]
+        return resize(image.permute(2, 0, 1), size, InterpolationMode.BICUBIC).permute(1, 2, 0)
 
-    def settings(self) -> dict[str, Any]:
-        shape = {name: getattr(self.network, name) for name in ("widths", "classes", "channels", "dilations")}
-        return {"network": shape, "decoding": asdict(self.decoding)}
+    def dense(self, tokens: TokenBatch) -> Dense:
+        with self.backbone.hardware.autocast():
+            return self.network(tokens)
 
-    def weights(self) -> dict[str, Tensor]:
-        return dict(self.network.state_dict())
+    def decode(self, dense: Dense, tokens: TokenBatch, sizes: Tensor, present: Tensor) -> list[Predictions]:
+        """On the host. `sizes` [B, 2] are widths and heights. A `present` [B, classes] class keeps its best box."""
+        labels, boxes, scores = self._suppress(dense, tokens, present)
+        best = torch.arange(scores.shape[2], device=scores.device) == scores.argmax(dim=2, keepdim=True)
+        needed = best & present.gather(1, labels)[..., None]
+        sound = ((scores >= TAIL_SCORE) | needed) & (boxes[..., 2:] > boxes[..., :2]).all(dim=-1)
+        priority, order = (scores + needed).masked_fill(~sound, -1).flatten(1).sort(descending=True, stable=True)
+        rank = torch.arange(order.shape[1], device=order.device)
+        kept = (priority >= 0) & ((rank < self.decoding.boxes) | (priority > self.decoding.notable))
+        columns = (
+            boxes.flatten(1, 2).take_along_dim(order[..., None], dim=1).clamp(0, 1) * sizes.repeat(1, 2)[:, None],
+            labels.gather(1, order // scores.shape[2]),
+            scores.flatten(1).gather(1, order),
+        )
+        each = zip(kept.cpu(), *(column.cpu() for column in columns), strict=True)
+        return [Predictions(*(column[own] for column in rows)) for own, *rows in each]
 
-    def needs(self, backbone: Backbone) -> list[Extractor]:
-        return [backbone]
-
-    def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
-        records = self.look(features, stage, tags, "detecting", lambda sighting: sighting.record)
-        return Boxes.from_records(records.each(range(len(features.images))))
-
-    def look(
-        self, features: FeatureBank, stage: Stage, tags: Tags | None, title: str, note: Callable[[Sighting], Arrays]
-    ) -> Records:
-        """For each image, what `note` keeps of its sighting."""
-        hardware, sizes = stage.hardware, features.images.sizes
-        network, grids = self.network.to(hardware.device), features.backbone.grids(sizes)
-
-        def load(images: np.ndarray) -> tuple[np.ndarray, TokenBatch]:
-            return images, features.tokens(images, list(network.widths))
-
-        def find(batch: tuple[np.ndarray, TokenBatch]) -> list[Arrays]:
-            images, tokens = batch
-            present = np.zeros((len(images), network.classes), bool) if tags is None else tags.states(images) == PRESENT
-            with hardware.autocast():
-                dense = network(tokens)
-            labels, boxes, scores = (part.cpu().numpy() for part in self._decode(dense, tokens, hardware.put(present)))
-            tagged = hardware.put(np.argwhere(present))
-            maps, votes = iter(dense.logits[tagged[:, 0], :, :, tagged[:, 1]].sigmoid().cpu()), dense.boxes.cpu()
-            notes = []
-            for row, (image, (rows, columns)) in enumerate(zip(images.tolist(), grids[images].tolist(), strict=True)):
-                record = self._record(labels[row], boxes[row], scores[row], sizes[image], present[row])
-                own = {label: next(maps)[:rows, :columns] for label in np.flatnonzero(present[row]).tolist()}
-                notes.append(note(Sighting(image, record, own, votes[row, :rows, :columns])))
-            return notes
-
-        chunk_size = 64 if hardware.on_gpu else max(8, features.backbone.lanes * 2)
-        return stage.map(title, features.backbone.order(features.images), load, find, chunk_size)
-
-    def _decode(self, dense: Dense, tokens: TokenBatch, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _suppress(self, dense: Dense, tokens: TokenBatch, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Classes [B, T], their boxes [B, T, M, 4] as shares of the image, and the scores [B, T, M]."""
         decoding = self.decoding
         patch = dense.logits.sigmoid()
@@ -134,14 +123,57 @@ class HeadDetector:
         boxes = shrink_boxes(boxes, decoding.halo, extent[..., :2])
         return labels, boxes / extent, (score * support**decoding.support_power).sqrt()
 
-    def _record(
-        self, labels: np.ndarray, boxes: np.ndarray, scores: np.ndarray, size: np.ndarray, present: np.ndarray
-    ) -> Arrays:
-        """One image's part of `_decode`, in pixels. A present class keeps its best box, however weak."""
-        needed = (np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]) & present[labels, None]
-        row, rank = (((scores >= TAIL_SCORE) | needed) & (boxes[..., 2:] > boxes[..., :2]).all(axis=-1)).nonzero()
-        priority = (scores + needed)[row, rank]
-        top = np.argsort(-priority, kind="stable")[: max(self.decoding.boxes, (priority > self.decoding.notable).sum())]
-        row, rank = row[top], rank[top]
-        xyxy = boxes[row, rank].clip(0, 1) * np.tile(size, 2).astype(np.float32)
-        return {"label": labels[row], "xyxy": xyxy, "score": scores[row, rank]}
+    @property
+    def chunk_size(self) -> int:
+        backbone, network = self.backbone, self.network
+        floats = 3 * sum(network.widths.values()) + 8 * network.channels + 4 * network.classes  # for each patch
+        fitting = backbone.hardware.chunk_size(4 * floats * (backbone.settings.size / backbone.stride) ** 2, most=64)
+        return max(fitting, backbone.lanes)
+
+    def load(self, images: Images, image: int) -> np.ndarray:
+        return self.backbone.load(images, image)
+
+    def needs(self, backbone: Backbone) -> list[Extractor]:
+        return [backbone]
+
+    def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
+        def find(images: np.ndarray, tokens: TokenBatch) -> list[Arrays]:
+            sizes, present = features.images.sizes[images], present_in(tags, images, self.network.classes)
+            found = self.decode(self.dense(tokens), tokens, stage.hardware.put(sizes), stage.hardware.put(present))
+            return [own.instances().record() for own in found]
+
+        return Boxes.from_instances(self.map_tokens("detecting", features, stage, find))
+
+    def map_tokens(
+        self, title: str, features: FeatureBank, stage: Stage, find: Callable[[np.ndarray, TokenBatch], list[Arrays]]
+    ) -> StoredInstances:
+        """`find` is given some images and their tokens at a time."""
+
+        def load(images: np.ndarray) -> tuple[np.ndarray, TokenBatch]:
+            return images, features.tokens(images, list(self.network.widths))
+
+        records = stage.map(
+            title, features.backbone.order(features.images), load, lambda own: find(*own), self.chunk_size
+        )
+        return StoredInstances(records, len(features.images))
+
+    def settings(self) -> dict[str, Any]:
+        shape = {name: getattr(self.network, name) for name in ("widths", "classes", "channels", "dilations")}
+        return {"network": shape, "decoding": asdict(self.decoding)}
+
+    def weights(self) -> dict[str, Tensor]:
+        return dict(self.network.state_dict())  # the backbone's are named in `model.json`, not copied
+
+    @classmethod
+    def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor], backbone: Backbone) -> Self:
+        network = HeadNetwork(**settings["network"])
+        network.load_state_dict(weights)
+        return cls(backbone, network, Decoding(**{"rival_power": 0} | settings["decoding"]))  # format 1 has none
+
+
+def _of_one_shape(images: Sequence[Tensor], most: int) -> list[list[int]]:
+    """The images' positions, in groups of at most `most` that can share a pass of the backbone."""
+    shapes: dict[tuple[int, ...], list[int]] = {}
+    for at, image in enumerate(images):
+        shapes.setdefault(tuple(image.shape), []).append(at)
+    return [alike[first : first + most] for alike in shapes.values() for first in range(0, len(alike), most)]

@@ -1,4 +1,7 @@
-"""The head's network: for every patch, its class, its object's box, and how good that box is."""
+"""An anchor-free head like FCOS (Tian et al., 2019), on one level of tokens.
+
+Every patch predicts its class, the distances to its object's four sides, and the IoU of that box.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

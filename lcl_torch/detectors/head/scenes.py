@@ -1,7 +1,7 @@
 """A scene: which object owns each patch of an image.
 
 It holds `owner` [rows, columns] and, for each object, its `label`, its box in patches (`boxes`) and
-the `trust` in that box.
+that box's loss weight (`box_weight`).
 """
 
 from collections.abc import Sequence
@@ -11,26 +11,28 @@ import torch
 import torch.nn.functional as F
 
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances
 
 
-def found_scene(objects: Arrays, size: np.ndarray, grid: np.ndarray) -> Arrays:
+def found_scene(objects: Instances, size: np.ndarray, grid: np.ndarray) -> Arrays:
     """The scene of a training image, from its `Examples.objects`."""
+    assert objects.weights is not None
     return {
         "owner": owner_map(object_masks(objects, size, grid.tolist())),
-        "label": objects["label"],
-        "boxes": objects["xyxy"] * np.tile(grid[::-1] / size, 2),
-        "trust": objects["trust"],
+        "label": objects.labels,
+        "boxes": objects.boxes * np.tile(grid[::-1] / size, 2),
+        "box_weight": objects.weights,
     }
 
 
-def object_masks(objects: Arrays, size: np.ndarray, grid: Sequence[int]) -> np.ndarray:
-    """[M, rows, columns] in 0..1: a `Localization` record's masks, or its filled boxes, on another grid."""
-    if "mask" in objects and len(objects["mask"]):
-        masks = torch.tensor(objects["mask"])[None] / 255
+def object_masks(objects: Instances, size: np.ndarray, grid: Sequence[int]) -> np.ndarray:
+    """[M, rows, columns] in 0..1: the masks, or else the filled boxes, on another grid."""
+    if objects.masks is not None and len(objects):
+        masks = torch.tensor(objects.masks)[None] / 255
         if masks.shape[2:] != tuple(grid):
             masks = F.interpolate(masks, tuple(grid), mode="bilinear", antialias=True)
         return masks[0].numpy()
-    boxes = objects["xyxy"] * np.tile(np.array(grid[::-1]) / size, 2)
+    boxes = objects.boxes * np.tile(np.array(grid[::-1]) / size, 2)
     spans = []
     for axis, length in enumerate(grid[::-1]):
         cell = np.arange(length)

@@ -1,4 +1,4 @@
-"""Train the head on the found objects and on composites of them, after a draft of it has redrawn them."""
+"""Train the head on the found objects and on composites of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,19 +10,18 @@ import torch
 from torch import Tensor
 
 from lcl_torch.detectors.head.batches import Batch, Batches
-from lcl_torch.detectors.head.composites import Composer
+from lcl_torch.detectors.head.copy_paste import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
 from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.head.network import HeadNetwork
-from lcl_torch.detectors.head.redrawing import redraw_objects
 from lcl_torch.detectors.head.targets import head_losses
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
-from lcl_torch.features.cache import check_room
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.localizers.base import Localization
+from lcl_torch.runtime.cache import check_room
 from lcl_torch.runtime.prefetch import in_chunks, prefetch
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
@@ -35,9 +34,9 @@ FEWEST_COMPOSITES, MOST_COMPOSITES = 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
 MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
-# A draft's fewest composites and steps, within these ranges and unless the head itself has fewer. With less, it
+# A teacher's fewest composites and steps, within these ranges and unless the head itself has fewer. With less, it
 # boxes parts of large objects.
-DRAFT_PER_CLASS, DRAFT_COMPOSITES, DRAFT_STEPS = 30, (300, 600), (400, 600)
+TEACHER_PER_CLASS, TEACHER_COMPOSITES, TEACHER_STEPS = 30, (300, 600), (400, 600)
 
 
 class Schedule(NamedTuple):
@@ -45,11 +44,11 @@ class Schedule(NamedTuple):
     steps: int
     batch_size: int
 
-    def draft(self, share: float, classes: int) -> "Schedule":
+    def of_teacher(self, share: float, classes: int) -> "Schedule":
         def part(full: int, fewest: tuple[int, int]) -> int:
-            return max(round(share * full), min(full, int(np.clip(DRAFT_PER_CLASS * classes, *fewest))))
+            return max(round(share * full), min(full, int(np.clip(TEACHER_PER_CLASS * classes, *fewest))))
 
-        return Schedule(part(self.composites, DRAFT_COMPOSITES), part(self.steps, DRAFT_STEPS), self.batch_size)
+        return Schedule(part(self.composites, TEACHER_COMPOSITES), part(self.steps, TEACHER_STEPS), self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -100,29 +99,16 @@ class HeadTrainer:
         steps = max(FEWEST_STEPS, round(items / size)) if self.steps == "auto" else self.steps
         return Schedule(composites, steps, size)
 
-    def train(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> HeadDetector:
+    def train(
+        self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage, as_teacher: bool = False
+    ) -> HeadDetector:
+        """A teacher for self-training gets only `draft_share` of the composites and steps."""
         if not len(tags.pairs):
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
         schedule, moments = self.schedule(tags), token_moments(features, stage, self.layers)
-        if self.draft_share:
-            drafting, brief = stage.then("draft"), schedule.draft(self.draft_share, len(tags.classes))
-            draft = self._fit(features, tags, found, moments, brief, drafting, draft=True)
-            found = redraw_objects(draft, features, tags, found, drafting)
-        return self._fit(features, tags, found, moments, schedule, stage, draft=False)
-
-    def _fit(
-        self,
-        features: FeatureBank,
-        tags: Tags,
-        found: Localization,
-        moments: dict[str, tuple[Tensor, Tensor]],
-        schedule: Schedule,
-        stage: Stage,
-        draft: bool,
-    ) -> HeadDetector:
-        count, steps, size = schedule
+        count, steps, size = schedule.of_teacher(self.draft_share, len(tags.classes)) if as_teacher else schedule
         network = self._network(moments, len(tags.classes), stage)
-        examples = Examples.choose(found, tags, features.images.sizes)
+        examples = Examples.choose(found.instances, tags, features.images.sizes)
         composites = make_composites(features, examples, count, stage)
         batches = Batches(features, examples, (composites, count), stage, size, self.layers, self.dropout)
 
@@ -131,15 +117,15 @@ class HeadTrainer:
                 dense = network(batch.tokens, batch.keep)
             return head_losses(dense, batch.targets, batch.tokens, size)
 
-        # Muon fits its examples far more closely. In a draft that would keep the localizer's merged crowds.
-        by_muon = [] if draft else network.hidden_matrices()
+        # Muon fits its examples far more closely. In a teacher that would keep the localizer's merged crowds.
+        by_muon = [] if as_teacher else network.hidden_matrices()
         learner = NetworkLearner(
             network, losses, steps, self.learning_rate, self.weight_decay, by_muon, stage.hardware.dtype
         )
-        stage.fit("draft head" if draft else "detection head", learner, steps, batches.draw, batches.load)
+        stage.fit("teacher head" if as_teacher else "detection head", learner, steps, batches.draw, batches.load)
         patches = features.backbone.settings.size / features.backbone.stride
         typical = float(np.median(np.concatenate(list(examples.extents.values())))) * patches
-        return HeadDetector(network, Decoding(halo=min(Decoding.halo, MOST_HALO_SHARE * typical)))
+        return HeadDetector(features.backbone, network, Decoding(halo=min(Decoding.halo, MOST_HALO_SHARE * typical)))
 
     def _network(self, moments: dict[str, tuple[Tensor, Tensor]], classes: int, stage: Stage) -> HeadNetwork:
         with torch.random.fork_rng(devices=[]):

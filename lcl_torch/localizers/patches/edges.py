@@ -1,12 +1,14 @@
 """The edges of a small object, placed from the pixels: a patch is too coarse a unit for it."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances
 
 SLACK, CONTROL, SURROUND = 0.3, 0.8, 2.3  # in patches from the box: may be object; shows the noise; is background
 MOST_KNOWN = 2048  # pixels of the background that each is compared with
@@ -18,18 +20,18 @@ MOST_SHARPENED = 8  # objects of one image
 LARGEST = 7  # patches on a box's long side: those of a larger object place its edges well enough
 
 
-def sharpen_boxes(objects: Arrays, which: np.ndarray, features: FeatureBank, image: int) -> Arrays:
-    """A `Localization` record in which the small ones of the objects `which` [M] bool have new edges."""
+def sharpen_boxes(objects: Instances, which: np.ndarray, features: FeatureBank, image: int) -> Instances:
+    """New edges for the small ones among the objects `which` [M] bool."""
     backbone, size = features.backbone, features.images.sizes[image]
     scale = np.tile(backbone.grids(size)[::-1] * backbone.stride / size, 2)
-    boxes = objects["xyxy"] * scale
+    boxes = objects.boxes * scale
     small = np.flatnonzero(which & ((boxes[:, 2:] - boxes[:, :2]).max(axis=1) <= LARGEST * backbone.stride))
     if not len(small):
         return objects
     pixels = backbone.load(features.images, image)
-    for row in small[np.argsort(-objects["score"][small], kind="stable")[:MOST_SHARPENED]]:
+    for row in small[np.argsort(-objects.scores[small], kind="stable")[:MOST_SHARPENED]]:
         boxes[row] = place_edges(pixels, boxes[row], backbone.stride)
-    return objects | {"xyxy": (boxes / scale).astype(np.float32)}
+    return replace(objects, boxes=boxes / scale)
 
 
 def place_edges(pixels: np.ndarray, box: np.ndarray, stride: int) -> np.ndarray:

@@ -16,11 +16,10 @@ from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.localizers.base import Localization
 from lcl_torch.localizers.objects import find_objects
-from lcl_torch.localizers.outlines import trace_outlines
+from lcl_torch.localizers.patches.anomaly import AnomalyCue, AnomalyScorer
 from lcl_torch.localizers.patches.categories import fit_categories, measure_cues, select_softly
 from lcl_torch.localizers.patches.edges import sharpen_boxes
 from lcl_torch.localizers.patches.examples import describe_categories
-from lcl_torch.localizers.patches.novelty import Novelty, NoveltyCue
 from lcl_torch.localizers.patches.patches import Patches, TaggedPatches
 from lcl_torch.localizers.patches.refinement import fit_softmax
 from lcl_torch.localizers.patches.scorer import fit_scorer
@@ -30,6 +29,7 @@ from lcl_torch.ops.masks import diffuse, max_normalise
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import StoredInstances
 from lcl_torch.structures.tags import Tags
 
 
@@ -76,34 +76,34 @@ class PatchLocalizer:
         scorer = fit_scorer(patches, self.sweeps, self.scorer_penalty, self.top_share)
         centres = fit_categories(patches, self.K, max(1, self.sweeps // 2), self.learner == "plsa")
         weights = select_softly(centres, scorer, measure_cues(patches, centres))
-        novel = Novelty.among(features, tags, stage, np.arange(len(tags))).cue()
+        cue = AnomalyScorer.among(features, tags, stage, np.arange(len(tags))).cue()
         first = partial(self._first_maps, patches, scorer, centres, weights)
-        maps, threshold = partial(_with_novelty, patches, novel, 1, first), self.first_threshold
+        maps, threshold = partial(_with_anomaly, patches, cue, 1, first), self.first_threshold
 
         for number in range(1, self.rounds + 1):
             masks = self._masks(patches, maps, threshold, f"masks {number}")
             softmax = fit_softmax(patches, masks, f"refinement {number}", self.sweeps, self.softmax_penalty)
             refined = partial(self._refined_maps, patches, softmax)
-            maps, threshold = partial(_with_novelty, patches, novel, self.novelty_share, refined), self.threshold
+            maps, threshold = partial(_with_anomaly, patches, cue, self.novelty_share, refined), self.threshold
 
-        # What is new to its scene gets its edges from that. All else is cut loosely, and then traced.
-        new = novel.trust > 0.5
-        traced = ~new & (self.outline_cut is not None)
-        cuts = torch.from_numpy(threshold * np.where(traced, self.outline_cut or 1, 1)).float()[:, None, None]
+        # A class that shows as an anomaly gets its edges here. The others are cut loosely, for `PixelFitting`.
+        anomalous = cue.trust > 0.5
+        loose = ~anomalous & (self.outline_cut is not None)
+        cuts = torch.from_numpy(threshold * np.where(loose, self.outline_cut or 1, 1)).float()[:, None, None]
 
         def objects(batch: TaggedPatches) -> list[Arrays]:
             sizes = features.images.sizes[batch.images]
             each = zip(_unpad(batch, maps(batch)), sizes, strict=True)
             found = [find_objects(own, labels, size, cuts[labels], self.halo) for (own, labels), size in each]
             return [
-                sharpen_boxes(own, new[own["label"]], features, image)
+                sharpen_boxes(own, anomalous[own.labels], features, image).record()
                 for own, image in zip(found, batch.images.tolist(), strict=True)
             ]
 
         order = features.backbone.order(features.images)
-        records = stage.map("boxes", order, patches.load_tagged, objects, _chunk(stage))
-        records = trace_outlines(features, records, traced, stage)
-        return Localization(records, len(tags), describe_categories(patches, centres, weights))
+        records = stage.map("boxes", order, patches.load_tagged, objects, _chunk(features))
+        categories = describe_categories(patches, centres, weights)
+        return Localization(StoredInstances(records, len(tags)), categories, loose=loose)
 
     def _first_maps(
         self, patches: Patches, scorer: Tensor, centres: Tensor, weights: Tensor, batch: TaggedPatches
@@ -135,30 +135,30 @@ class PatchLocalizer:
 
         order = patches.features.backbone.order(patches.features.images)
         sampled = order[np.isin(order, np.concatenate(patches.sample))]
-        return patches.stage.map(title, sampled, patches.load_tagged, masks, _chunk(patches.stage))
+        return patches.stage.map(title, sampled, patches.load_tagged, masks, _chunk(patches.features))
 
 
-def _with_novelty(
-    patches: Patches, novel: NoveltyCue, share: float, maps: Callable[[TaggedPatches], Tensor], batch: TaggedPatches
+def _with_anomaly(
+    patches: Patches, cue: AnomalyCue, share: float, maps: Callable[[TaggedPatches], Tensor], batch: TaggedPatches
 ) -> Tensor:
     """[B, T, N]: a geometric mean, so that an object must both look like its class and be new to the scene."""
     labels = patches.labels(batch.images)
     weight = np.zeros(labels.shape, np.float32)
     for row, slot in np.argwhere(labels >= 0):
-        weight[row, slot] = share * novel.trust_in(batch.images[row], labels[row, slot])
+        weight[row, slot] = share * cue.trust_in(batch.images[row], labels[row, slot])
     if not weight.any():
         return maps(batch)
-    novelty = np.zeros((*labels.shape, *batch.tokens.attention.shape[1:]), np.float32)
+    anomaly = np.zeros((*labels.shape, *batch.tokens.attention.shape[1:]), np.float32)
     for row, slot in np.argwhere(weight):
-        own = novel.map_of(batch.images[row], labels[row, slot])
-        novelty[row, slot, : len(own), : own.shape[1]] = own
+        own = cue.map_of(batch.images[row], labels[row, slot])
+        anomaly[row, slot, : len(own), : own.shape[1]] = own
     power = patches.put(weight[..., None])
-    return maps(batch) ** (1 - power) * patches.put(novelty).flatten(2) ** power
+    return maps(batch) ** (1 - power) * patches.put(anomaly).flatten(2) ** power
 
 
-def _chunk(stage: Stage) -> int:
+def _chunk(features: FeatureBank) -> int:
     """Images whose patch-to-patch affinities are held at once."""
-    return 32 if stage.hardware.on_gpu else 4
+    return features.chunk_size(3 * features.most_patches)
 
 
 def _unpad(batch: TaggedPatches, maps: Tensor) -> list[tuple[Tensor, Tensor]]:

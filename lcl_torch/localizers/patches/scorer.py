@@ -1,4 +1,4 @@
-"""A linear patch scorer for each class, learned from tags alone."""
+"""A linear patch scorer for each class, learned from tags alone by top-k multiple-instance learning."""
 
 from collections.abc import Callable
 

@@ -19,6 +19,7 @@ from lcl_torch.papers.shared_parts.words import Corpus, WordBatch, fit_codebook,
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import StoredInstances
 from lcl_torch.structures.tags import UNKNOWN, Tags
 
 MOST_PAIRS = 4096  # the sampler holds all its words at once, so with many classes each lends fewer images
@@ -74,12 +75,12 @@ class PartsLocalizer:
         pictures = {}
         if stage.engine.leads:
             pictures = draw_pictures(features.images, tags, objects, doubted, learned.profiles().cpu().numpy())
-        return Localization(objects, len(tags), pictures=pictures, doubted=doubted)
+        return Localization(StoredInstances(objects, len(tags)), pictures=pictures, doubted=doubted)
 
     def _find(
         self, title: str, learned: LearnedParts, corpus: Corpus, features: FeatureBank, tags: Tags, images: np.ndarray
     ) -> Records:
-        """Records for `Localization`. Each also holds, for every tag in ascending order, its `Sightings`."""
+        """Each image's instances and, for every tag in ascending order, its `Sightings`."""
 
         def objects(batch: WordBatch) -> list[Arrays]:
             records = []
@@ -88,7 +89,9 @@ class PartsLocalizer:
                 seen = {
                     name: own[tagged].numpy() for name, own in zip(("moments", "parts", "matches"), rest, strict=True)
                 }
-                records.append(find_objects(maps[tagged], labels[tagged], size, self.threshold, self.halo) | seen)
+                records.append(
+                    find_objects(maps[tagged], labels[tagged], size, self.threshold, self.halo).record() | seen
+                )
             return records
 
         most_tags = int(np.bincount(tags.pairs[:, 0]).max(initial=1))

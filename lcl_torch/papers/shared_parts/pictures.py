@@ -85,7 +85,7 @@ def _parts_on_images(
         for column, image in enumerate([*clean, *noisy][:COLUMNS]):
             sheet[row, :, column] = np.asarray(images.open(image, 2 * THUMBNAIL).resize((THUMBNAIL, THUMBNAIL)))
             record = found[image]
-            tag = np.searchsorted(np.unique(record["label"]), label)
+            tag = np.searchsorted(np.unique(record["labels"]), label)
             _draw_ellipses(axes, record["moments"][tag], record["parts"][tag], (column, row), column >= len(clean))
         axes.text(-0.05, row + 0.5, names[label], ha="right", va="center")
     axes.imshow(sheet.reshape(-1, COLUMNS * THUMBNAIL, 3), extent=(0, COLUMNS, len(labels), 0), aspect="auto")

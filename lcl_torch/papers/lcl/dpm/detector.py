@@ -2,25 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.detectors.base import TAIL_SCORE
+from lcl_torch.data.images import Images
+from lcl_torch.detectors.base import TAIL_SCORE, Detector, Predictions, present_in
 from lcl_torch.features.backbone import Backbone
-from lcl_torch.features.bank import Extractor, FeatureBank
+from lcl_torch.features.bank import FeatureBank
 from lcl_torch.ops.boxes import box_area, box_intersection, vote_and_suppress
 from lcl_torch.papers.lcl.dpm.model import CLASSES_AT_ONCE, PartModel
 from lcl_torch.papers.lcl.dpm.pictures import draw_filters
 from lcl_torch.papers.lcl.dpm.pyramid import Pyramid
 from lcl_torch.papers.lcl.dpm.scanning import Scanner
 from lcl_torch.papers.lcl.dpm.views import Scales
+from lcl_torch.papers.lcl.pixels import as_images
+from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
-from lcl_torch.structures.tags import PRESENT, Tags
+from lcl_torch.structures.instances import StoredInstances
+from lcl_torch.structures.tags import Tags
 
 
 @dataclass(frozen=True)
@@ -44,52 +48,68 @@ class Decoding:
         return boxes, scores * ~covered.triu(1).any(dim=1)
 
 
-@dataclass(frozen=True)
-class PartModelDetector:
-    kind: ClassVar[str] = "dpm"
-    redraws: ClassVar[bool] = False
+class PartModelDetector(Detector):
+    """It caches nothing: a pyramid is megabytes to store, and quick to make next to scanning it."""
 
-    model: PartModel
+    kind = "dpm"
+
     labels: Tensor  # [C] int64: the model's classes. One that had no object has no filters.
-    scales: Scales
-    decoding: Decoding
+
+    def __init__(
+        self, model: PartModel, labels: Tensor, scales: Scales, decoding: Decoding, hardware: Hardware
+    ) -> None:
+        super().__init__()
+        self.scales, self.decoding, self.hardware, self.long_side = scales, decoding, hardware, scales.size
+        for name, value in {**model.tensors(), "labels": labels}.items():
+            self.register_buffer(name, value.to(hardware.device))
+
+    @property
+    def model(self) -> PartModel:
+        return PartModel(
+            **{name: value for name, value in self.named_buffers(remove_duplicate=False) if name != "labels"}
+        )
 
     @classmethod
-    def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor]) -> Self:
+    def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor], backbone: Backbone) -> Self:
         model = PartModel(**{name: value for name, value in weights.items() if name != "labels"})
-        return cls(model, weights["labels"], Scales(**settings["scales"]), Decoding(**settings["decoding"]))
+        scales, decoding = Scales(**settings["scales"]), Decoding(**settings["decoding"])
+        return cls(model, weights["labels"], scales, decoding, backbone.hardware)
 
     def settings(self) -> dict[str, Any]:
         return {"scales": asdict(self.scales), "decoding": asdict(self.decoding)}
 
-    def weights(self) -> dict[str, Tensor]:
-        return {**self.model.tensors(), "labels": self.labels}
-
-    def needs(self, backbone: Backbone) -> list[Extractor]:
-        return []  # a pyramid is megabytes to store, and quick to make next to scanning it
-
     def pictures(self, classes: Sequence[str]) -> dict[str, np.ndarray]:
         """Each class's filters, as in figure 6 of the LCL paper."""
         names = (classes[label] for label in self.labels.tolist())
-        return {f"Part model of {name}": draw_filters(self.model[at : at + 1]) for at, name in enumerate(names)}
+        model = self.model.to("cpu")
+        return {f"Part model of {name}": draw_filters(model[at : at + 1]) for at, name in enumerate(names)}
+
+    def forward(self, images: Sequence[Tensor]) -> list[Predictions]:
+        pictures, scanners = as_images(images), self._scanners()
+        return [self._find(self._pyramid(pictures, at), scanners, []) for at in range(len(pictures))]
 
     def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
-        hardware, images, labels = stage.hardware, features.images, self.labels.numpy()
-        model = self.model.to(hardware.device)
-        starts = range(0, len(model), CLASSES_AT_ONCE)
-        scanners = [Scanner(model[start : start + CLASSES_AT_ONCE], hardware.dtype) for start in starts]
+        count, scanners = len(features.images), self._scanners()
 
-        def load(chunk: np.ndarray) -> tuple[np.ndarray, Pyramid]:
-            return chunk, Pyramid.of([self.scales.whole(images, chunk[0])], hardware)
+        def load(chunk: np.ndarray) -> tuple[Pyramid, list[int]]:
+            return self._pyramid(features.images, chunk[0]), np.flatnonzero(present_in(tags, chunk, 0)).tolist()
 
-        def find(batch: tuple[np.ndarray, Pyramid]) -> list[Arrays]:
-            chunk, pyramid = batch
-            windows = zip(*(scanner.best_windows(pyramid, self.decoding.windows) for scanner in scanners), strict=True)
-            boxes, scores = (part.cpu().numpy() for part in self.decoding.decode(*map(torch.cat, windows)))
-            keep = scores >= TAIL_SCORE
-            if tags is not None:
-                keep[:, 0] |= tags.states(chunk)[0, labels] == PRESENT
-            return [{"label": labels[keep.nonzero()[0]], "xyxy": boxes[keep], "score": scores[keep]}]
+        def find(loaded: tuple[Pyramid, list[int]]) -> list[Arrays]:
+            return [self._find(loaded[0], scanners, loaded[1]).instances().record()]
 
-        order = np.arange(len(images))
-        return Boxes.from_records(stage.map("detecting", order, load, find, 1).each(order))
+        return Boxes.from_instances(StoredInstances(stage.map("detecting", np.arange(count), load, find, 1), count))
+
+    def _scanners(self) -> list[Scanner]:
+        starts = range(0, len(self.labels), CLASSES_AT_ONCE)
+        return [Scanner(self.model[start : start + CLASSES_AT_ONCE], self.hardware.dtype) for start in starts]
+
+    def _pyramid(self, images: Images, image: int) -> Pyramid:
+        return Pyramid.of([self.scales.whole(images, image)], self.hardware)
+
+    def _find(self, pyramid: Pyramid, scanners: list[Scanner], present: list[int]) -> Predictions:
+        """Each of the `present` classes keeps its best box, however weak."""
+        windows = zip(*(scanner.best_windows(pyramid, self.decoding.windows) for scanner in scanners), strict=True)
+        boxes, scores, labels = (part.cpu() for part in (*self.decoding.decode(*map(torch.cat, windows)), self.labels))
+        keep = scores >= TAIL_SCORE
+        keep[:, 0] |= torch.isin(labels, torch.tensor(present, dtype=torch.int64))
+        return Predictions(boxes[keep], labels[keep.nonzero()[:, 0]], scores[keep])

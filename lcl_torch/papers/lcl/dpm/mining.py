@@ -110,10 +110,10 @@ class Miner:
         """[C, K, H, W] bool: the windows that may show their class."""
         put, searched = self.stage.hardware.put, self._searched(np.array([image]))[0]
         barred = put(~searched)[:, None, None, None].repeat(1, model.bias.shape[1], *pyramid.level.shape)
-        record = self.found.objects[image]
-        for box, label in zip(*((record["label"][:, None] == self.labels) & searched).nonzero(), strict=True):
+        found = self.found.instances[image]
+        for box, label in zip(*((found.labels[:, None] == self.labels) & searched).nonzero(), strict=True):
             windows = pyramid.boxes(pyramid.places[None], model.shapes[label, :, None, None])
-            barred[label] |= box_iou(windows, put(torch.tensor(record["xyxy"][box]))) > BACKGROUND_IOU
+            barred[label] |= box_iou(windows, put(torch.tensor(found.boxes[box]))) > BACKGROUND_IOU
         return barred
 
 

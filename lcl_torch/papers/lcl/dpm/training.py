@@ -72,7 +72,7 @@ class PartModelTrainer:
             own, step = objects.of_classes(labels), stage.then(f"{stage.name}-{labels[0]}")
             miner = Miner(features.images, tags, found, labels, own, scales, self.root_area, self.min_overlap, step)
             models.append(self._train_group(miner).to("cpu"))
-        return PartModelDetector(PartModel.join(models), torch.from_numpy(known), scales, Decoding())
+        return PartModelDetector(PartModel.join(models), torch.from_numpy(known), scales, Decoding(), stage.hardware)
 
     def _train_group(self, miner: Miner) -> PartModel:
         shapes = miner.objects.root_shapes(len(miner.labels), self.components, self.root_area)

@@ -1,23 +1,27 @@
 """The trained linear detectors: from regions to scored boxes."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.detectors.base import TAIL_SCORE
+from lcl_torch.detectors.base import TAIL_SCORE, Detector, Predictions, present_in
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.papers.lcl.features.regions import RegionBank, Regions, RegionSettings
 from lcl_torch.papers.lcl.learners.hinge import svm_scores
+from lcl_torch.papers.lcl.pixels import as_images
+from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
-from lcl_torch.structures.tags import PRESENT, Tags
+from lcl_torch.structures.instances import StoredInstances
+from lcl_torch.structures.tags import Tags
 
 SLOPE = math.log(1 / TAIL_SCORE - 1)  # of the sigmoid that turns the paper's cut at -1 into the tail's score
 MOST_CANDIDATES, MOST_BOXES = 1000, 100  # in one image, before and after suppression
@@ -32,52 +36,65 @@ def with_context(regions: Regions, scores: Tensor) -> Tensor:
     return torch.cat([regions.x, (CONTEXT_SCALE * context).to(regions.x.dtype)], dim=2)
 
 
-@dataclass(frozen=True)
-class LinearDetector:
-    kind: ClassVar[str] = "linear"
-    redraws: ClassVar[bool] = False
+class LinearDetector(Detector):
+    kind = "linear"
 
-    regions: RegionSettings
-    gain: float
-    nms_iou: float
     mean: Tensor  # the data set's mean token
     models: Tensor  # [C, D + 1]
-    context: Tensor | None = None  # [C, D + 4 + C + 1]: its score is added to that of `models`
+    context: Tensor | None  # [C, D + 4 + C + 1]: its score is added to that of `models`
+
+    def __init__(
+        self, backbone: Backbone, regions: RegionSettings, gain: float, nms_iou: float, **weights: Tensor | None
+    ) -> None:
+        super().__init__()
+        self.backbone, self.regions, self.gain, self.nms_iou = backbone, regions, gain, nms_iou
+        for name, value in {
+            "mean": weights["mean"],
+            "models": weights["models"],
+            "context": weights.get("context"),
+        }.items():
+            self.register_buffer(name, value)
+        self.to(backbone.hardware.device)
 
     @classmethod
-    def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor]) -> Self:
+    def restore(cls, settings: Mapping[str, Any], weights: dict[str, Tensor], backbone: Backbone) -> Self:
         regions = RegionSettings(**{"search": "opencv"} | settings["regions"])  # before format 3 there was no other
-        return cls(regions, settings["gain"], settings["nms_iou"], **weights)
+        return cls(backbone, regions, settings["gain"], settings["nms_iou"], **weights)
 
     def settings(self) -> dict[str, Any]:
         return {"regions": asdict(self.regions), "gain": self.gain, "nms_iou": self.nms_iou}
 
-    def weights(self) -> dict[str, Tensor]:
-        return {"mean": self.mean, "models": self.models} | ({} if self.context is None else {"context": self.context})
-
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return self.regions.needs(backbone)
 
+    def forward(self, images: Sequence[Tensor]) -> list[Predictions]:
+        bank = self._bank(FeatureBank(as_images(images), self.backbone, Engine(self.backbone.hardware), cache=None))
+        chunks = chunked(np.arange(len(images)), bank.chunk_size(len(self.models)))
+        return [own for chunk in chunks for own in self._find(bank, chunk, None)]
+
     def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
-        hardware, count = stage.hardware, len(features.images)
-        weights = {name: value.to(hardware.device) for name, value in self.weights().items()}
-        describe = self.regions.describer(features, weights["mean"])
-        bank = RegionBank(describe, hardware, self.gain, self.models.shape[1] - 1, self.regions.most)
+        bank, order = self._bank(features), self.regions.order(features)
 
         def find(images: np.ndarray) -> list[Arrays]:
-            regions = bank.load(images)
-            scores = svm_scores(regions.x, weights["models"])
-            if "context" in weights:
-                scores += svm_scores(with_context(regions, scores), weights["context"])
-            scores = scores.masked_fill_(~regions.valid[..., None], -torch.inf).mT.cpu()
-            present = np.zeros(scores.shape[:2], bool) if tags is None else tags.states(images) == PRESENT
-            return list(map(self._record, scores, regions.xyxy.cpu(), torch.from_numpy(present)))
+            return [own.instances().record() for own in self._find(bank, images, tags)]
 
-        order = self.regions.order(features)
         records = stage.map("detecting", order, lambda images: images, find, bank.chunk_size(len(self.models)))
-        return Boxes.from_records(records.each(range(count)))
+        return Boxes.from_instances(StoredInstances(records, len(order)))
 
-    def _record(self, scores: Tensor, boxes: Tensor, present: Tensor) -> Arrays:
+    def _bank(self, features: FeatureBank) -> RegionBank:
+        describe = self.regions.describer(features, self.mean)
+        return RegionBank(describe, self.backbone.hardware, self.gain, self.models.shape[1] - 1, self.regions.most)
+
+    def _find(self, bank: RegionBank, images: np.ndarray, tags: Tags | None) -> list[Predictions]:
+        regions = bank.load(images)
+        scores = svm_scores(regions.x, self.models)
+        if self.context is not None:
+            scores += svm_scores(with_context(regions, scores), self.context)
+        scores = scores.masked_fill_(~regions.valid[..., None], -torch.inf).mT.cpu()
+        present = torch.from_numpy(present_in(tags, images, len(self.models)))
+        return list(map(self._decode, scores, regions.xyxy.cpu(), present))
+
+    def _decode(self, scores: Tensor, boxes: Tensor, present: Tensor) -> Predictions:
         """One image's scores [C, R] to its detections. A present class keeps its best region, whatever its score."""
         from torchvision.ops import batched_nms
 
@@ -86,4 +103,4 @@ class LinearDetector:
         label, row = torch.unravel_index(at[priority > -1], scores.shape)
         score, boxes = (SLOPE * scores[label, row]).sigmoid(), boxes[row]
         kept = batched_nms(boxes, priority[priority > -1], label, self.nms_iou)[: max(MOST_BOXES, int(present.sum()))]
-        return {"label": label[kept].numpy(), "xyxy": boxes[kept].numpy(), "score": score[kept].numpy()}
+        return Predictions(boxes[kept], label[kept], score[kept])

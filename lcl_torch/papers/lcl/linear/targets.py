@@ -6,16 +6,14 @@ import numpy as np
 from torch import Tensor
 
 from lcl_torch.ops.boxes import box_iou
-from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances
 
 
-def object_tables(records: Iterable[Arrays], classes: np.ndarray, min_score: float) -> list[np.ndarray]:
+def object_tables(images: Iterable[Instances], classes: np.ndarray, min_score: float) -> list[np.ndarray]:
     """For each image, [M, 4 + G]: the boxes worth learning from, and which of `classes` each is of. M is at least 1."""
     tables = []
-    for record in records:
-        label, score = record["label"], record["score"]
-        best = score >= np.where(label[:, None] == label, score, 0).max(axis=1, initial=0)
-        table = np.hstack([record["xyxy"], label[:, None] == classes])[best | (score >= min_score)]
+    for found in images:
+        table = np.hstack([found.boxes, found.labels[:, None] == classes])[found.confident(min_score)]
         tables.append(np.pad(table, ((0, 1), (0, 0))).astype(np.float32))
     return tables
 

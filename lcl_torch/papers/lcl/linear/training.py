@@ -52,8 +52,10 @@ class LinearTrainer:
     def train(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> LinearDetector:
         bank, mean = training_bank(self.regions, features, stage)
         models = self._fit("linear detectors", bank, tags, found, stage)
-        context = self._fit("context", bank, tags, found, stage, models).cpu() if self.context else None
-        return LinearDetector(self.regions, bank.gain, self.nms_iou, mean.cpu(), models.cpu(), context)
+        context = self._fit("context", bank, tags, found, stage, models) if self.context else None
+        return LinearDetector(
+            features.backbone, self.regions, bank.gain, self.nms_iou, mean=mean, models=models, context=context
+        )
 
     def _fit(
         self, title: str, bank: RegionBank, tags: Tags, found: Localization, stage: Stage, first: Tensor | None = None
@@ -77,7 +79,7 @@ class LinearTrainer:
                 put(((states == state) / (everywhere == state).sum(axis=0).clip(1)).astype(np.float32))
                 for state in (PRESENT, ABSENT)
             )
-            tables = object_tables(found.objects.each(images), classes, self.min_object_score)
+            tables = object_tables((found.instances[image] for image in images), classes, self.min_object_score)
             objects = stack_padded(tables, stage.hardware)
             positive, negative = sides(regions.xyxy, objects, self.positive_iou, self.negative_iou)
             positive = POSITIVE_SHARE * positive * present[:, None]

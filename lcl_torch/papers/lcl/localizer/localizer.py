@@ -22,6 +22,7 @@ from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Schedule
 from lcl_torch.papers.lcl.localizer.selection import fit_selection_models, top_regions
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import StoredInstances
 from lcl_torch.structures.tags import Tags
 
 AUTO_COUNTS = (8, 16, 32, 64)  # K=auto: the categories of all these scales compete, and vote for each other
@@ -78,7 +79,8 @@ class RegionLocalizer:
         labels = np.unique(tags.pairs[:, 1])
         records = stage.map("latent categories", labels, lambda labels: labels, learn, 1)
         chosen = {int(label): records[label] for label in labels}
-        return Localization(find_objects(bank, tags, chosen, self.vote_iou, stage), len(tags), shown_categories(chosen))
+        found = find_objects(bank, tags, chosen, self.vote_iou, stage)
+        return Localization(StoredInstances(found, len(tags)), shown_categories(chosen), proposals=found)
 
     def _learn_class(self, regions: ClassRegions) -> Arrays:
         """The best category over every K, penalty and T that the settings allow."""

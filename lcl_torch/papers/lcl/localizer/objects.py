@@ -12,6 +12,7 @@ from lcl_torch.papers.lcl.localizer.selection import best_regions
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import PRESENT, Tags
 
 EXAMPLES = 6  # of each category
@@ -42,7 +43,7 @@ def shown_categories(chosen: dict[int, Arrays]) -> list[Category]:
 
 
 def find_objects(bank: RegionBank, tags: Tags, chosen: dict[int, Arrays], vote_iou: float, stage: Stage) -> Records:
-    """Records for `Localization`, with a box for each tag. For MABO they also hold the image's `proposals`."""
+    """Each image's instances, one for each tag, and its `proposals`."""
     hardware = stage.hardware
     models, sizes = torch.zeros(len(tags.classes), bank.width + 1), torch.ones(len(tags.classes), dtype=torch.int64)
     for label, record in chosen.items():
@@ -60,7 +61,7 @@ def find_objects(bank: RegionBank, tags: Tags, chosen: dict[int, Arrays], vote_i
         confidence = (0.5 + top.score[:, 0, 0].sigmoid() / 2).cpu().numpy()  # at least a half: the tag says it is there
         proposals = zip(regions.xyxy.cpu().numpy(), regions.valid.cpu().numpy(), strict=True)
         return [
-            {"label": pairs[own, 1], "xyxy": xyxy[own], "score": confidence[own], "proposals": boxes[valid]}
+            Instances(xyxy[own], pairs[own, 1], confidence[own]).record() | {"proposals": boxes[valid]}
             for own, (boxes, valid) in zip(pairs[:, 0] == np.arange(len(images))[:, None], proposals, strict=True)
         ]
 

@@ -1,4 +1,4 @@
-"""Detect in any number of images without holding the long tail of all their boxes."""
+"""Detect in any number of images, whole or in tiles, without holding the long tail of all their boxes."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,8 @@
-"""How unlike each patch is to all patches of the most similar images that lack the class.
+"""Anomaly scores as in PatchCore (Roth et al., 2022): each patch's distance to its nearest neighbour among the
+patches of the most similar images that lack the class.
 
 Where those show the same part or site, what they cannot explain is the object, however small it is.
-Among unrelated photos nearly everything is novel, and the cue is not trusted.
+Among unrelated photos nearly everything is anomalous, and the cue is not trusted.
 """
 
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ TELLING = (0.75, 0.55)  # how often a tagged image's peak is above that of an im
 
 
 @dataclass(frozen=True)
-class NoveltyCue:
+class AnomalyCue:
     """The maps of all the tags whose class trusts them."""
 
     tags: Tags
@@ -56,7 +57,7 @@ class _Compared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Novelty:
+class AnomalyScorer:
     features: FeatureBank
     tags: Tags
     stage: Stage
@@ -65,18 +66,18 @@ class Novelty:
     looks: Tensor  # [pool, D]
 
     @classmethod
-    def among(cls, features: FeatureBank, tags: Tags, stage: Stage, origin: np.ndarray) -> "Novelty":
+    def among(cls, features: FeatureBank, tags: Tags, stage: Stage, origin: np.ndarray) -> "AnomalyScorer":
         pool = np.sort(stage.rng("references").choice(len(tags), min(POOL, len(tags)), replace=False))
 
         def describe(tokens: TokenBatch) -> list[Arrays]:
             return [{"look": look} for look in _looks(tokens).cpu().numpy()]
 
-        records = stage.map("references", pool, features.tokens, describe, 64 if stage.hardware.on_gpu else 4)
+        records = stage.map("references", pool, features.tokens, describe, features.chunk_size())
         looks = torch.from_numpy(np.stack([record["look"] for record in records.each(pool)]))
         return cls(features, tags, stage, origin, pool, stage.hardware.put(looks))
 
-    def cue(self) -> NoveltyCue:
-        """A class trusts novelty if its scenes are familiar, and its images peak higher than the others."""
+    def cue(self) -> AnomalyCue:
+        """A class trusts the anomaly score if its scenes are familiar, and its images peak higher than the others."""
         (trust, ordinary), pairs = np.zeros((2, len(self.tags.classes))), self.tags.pairs
         labels = np.intersect1d(np.flatnonzero(self.tags.absent_counts), pairs[:, 1])
         for label, (usual, _) in zip(labels, self._try(labels, PRESENT, GLANCE), strict=True):
@@ -86,7 +87,7 @@ class Novelty:
         for label, (usual, high), (_, low) in zip(labels, tagged, others, strict=True):
             trust[label] = _ramp(np.median(usual), *FAMILIAR) * _ramp((high[:, None] > low).mean(), *TELLING)
             ordinary[label] = np.quantile(low, ORDINARY)
-        return NoveltyCue(self.tags, trust, ordinary, self._maps(pairs[trust[pairs[:, 1]] > 0]))
+        return AnomalyCue(self.tags, trust, ordinary, self._maps(pairs[trust[pairs[:, 1]] > 0]))
 
     def _try(self, labels: np.ndarray, state: int, count: int) -> list[np.ndarray]:
         """For each class [2, n]: the median distance and the peak in some images, each with all its tiles."""
@@ -111,8 +112,9 @@ class Novelty:
 
     def _maps(self, pairs: np.ndarray) -> Records:
         """Adds those of `pairs` [P, 2], each an image and a class, to the stage's one store of maps."""
-        chunk = 8 if self.stage.hardware.on_gpu else 1
-        return self.stage.map("novelty", _pair_numbers(self.tags, *pairs.T), self._load, self._compare, chunk)
+        features = self.features  # each reference adds its tokens, and a distance to each of its patches
+        chunk = features.chunk_size(REFERENCES * (3 * features.backbone.widths["last"] + features.most_patches))
+        return self.stage.map("anomaly maps", _pair_numbers(self.tags, *pairs.T), self._load, self._compare, chunk)
 
     def _load(self, numbers: np.ndarray) -> _Compared:
         images, labels = np.divmod(numbers, len(self.tags.classes))

@@ -1,4 +1,5 @@
-"""Training scenes made of found objects, pasted small, overlapping and beside their own class.
+"""Copy-paste augmentation (Ghiasi et al., 2021): composites of found objects, pasted small, overlapping and beside
+their own class.
 
 The localizer merges touching objects and misses small ones. In a composite every pasted box is known,
 so the head learns what the localizer cannot show it.
@@ -38,7 +39,7 @@ class _Object(NamedTuple):
     box: np.ndarray  # in pixels of the composite
     area: float  # in pixels, before anything covers it
     pasted: bool
-    trust: float
+    weight: float
 
 
 @dataclass
@@ -98,13 +99,14 @@ class Composer:
         canvas.backdrops.append(image)
 
         objects = self.examples.objects(image, MOST_IN_BACKDROP)
-        masks = object_masks(objects, size, objects["mask"].shape[1:] if "mask" in objects else (max(self.grid),) * 2)
-        for label, xyxy, trust, mask in zip(objects["label"], objects["xyxy"], objects["trust"], masks, strict=True):
+        masks = object_masks(objects, size, (max(self.grid),) * 2 if objects.masks is None else objects.masks.shape[1:])
+        assert objects.weights is not None
+        for label, xyxy, weight, mask in zip(objects.labels, objects.boxes, objects.weights, masks, strict=True):
             box = (xyxy.reshape(2, 2) / size - start) / shown
             if mirrored:
                 box[:, 0] = 1 - box[::-1, 0]
             area = (mask > 0.5).mean() * (target / shown).prod()
-            own = _Object(label, (box.clip(0, 1) * target + tile[:2]).ravel(), area, pasted=False, trust=trust)
+            own = _Object(label, (box.clip(0, 1) * target + tile[:2]).ravel(), area, pasted=False, weight=weight)
             canvas.add(own, tile[:2], window(Image.fromarray((mask * 255).astype(np.uint8)), crop, target, mirrored))
 
     def _paste_group(self, canvas: _Canvas, label: int, extents: np.ndarray, rng: np.random.Generator) -> None:
@@ -132,15 +134,15 @@ class Composer:
             box = np.array([left, top, left + own[0], top + own[1]])
             canvas.pixels.paste(pixels, (left, top), opacity)
             area = sum(opacity.histogram()[128:])
-            canvas.add(_Object(label, box, area, pasted=True, trust=1), (left, top), opacity)
+            canvas.add(_Object(label, box, area, pasted=True, weight=1), (left, top), opacity)
 
     def _scene(self, canvas: _Canvas) -> Arrays:
         owner, (rows, columns) = np.asarray(canvas.owner), self.grid
         cell = np.arange(owner.shape[0])[:, None] // self.stride * columns + np.arange(owner.shape[1]) // self.stride
         bins = (owner.astype(np.int64) * rows * columns + cell).ravel()
         covered = np.bincount(bins, minlength=(len(canvas.objects) + 1) * rows * columns).reshape(-1, rows, columns)[1:]
-        boxes, trust = [], []
-        for number, (_, box, area, pasted, own_trust) in enumerate(canvas.objects):
+        boxes, weights = [], []
+        for number, (_, box, area, pasted, weight) in enumerate(canvas.objects):
             visible = covered[number].sum() / max(area, 1)
             if visible > 0 and (pasted or visible < MOSTLY_VISIBLE):  # people box what they see
                 down, across = (np.flatnonzero((owner == number + 1).any(axis=axis)) for axis in (1, 0))
@@ -148,11 +150,11 @@ class Composer:
                     [across[0], down[0], across[-1] + 1, down[-1] + 1], np.tile(box[:2], 2), np.tile(box[2:], 2)
                 )
             boxes.append(box / self.stride)
-            trust.append(0 if visible < LEAST_VISIBLE else own_trust)
+            weights.append(0 if visible < LEAST_VISIBLE else weight)
         return {
             "owner": owner_map((covered / self.stride**2).astype(np.float32)),
             "label": np.array([own.label for own in canvas.objects], np.int64),
             "boxes": np.array(boxes, np.float32).reshape(-1, 4),
-            "trust": np.array(trust, np.float32),
+            "box_weight": np.array(weights, np.float32),
             "backdrops": np.array(canvas.backdrops),
         }

@@ -6,8 +6,8 @@ from lcl_torch.data.demo import draw_clutter
 from lcl_torch.data.images import Images
 from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.bank import FeatureBank
+from lcl_torch.localizers.patches.anomaly import AnomalyScorer
 from lcl_torch.localizers.patches.edges import place_edges
-from lcl_torch.localizers.patches.novelty import Novelty
 from lcl_torch.structures.tags import UNKNOWN, Tags
 from tests.conftest import DINO
 
@@ -34,7 +34,7 @@ def features(engine, cache):
 
 
 def cue_of(features, images, tags, stage):
-    return Novelty.among(features.select(np.array(images)), tags, stage, np.arange(len(tags))).cue()
+    return AnomalyScorer.among(features.select(np.array(images)), tags, stage, np.arange(len(tags))).cue()
 
 
 def test_what_the_empty_scenes_cannot_explain_is_the_object(features, stage):
@@ -46,11 +46,11 @@ def test_what_the_empty_scenes_cannot_explain_is_the_object(features, stage):
         assert abs(peak - corner - 10).max() < 17
 
 
-def test_novelty_is_not_trusted_if_it_says_nothing_of_the_tag(features, stage):
+def test_the_cue_is_not_trusted_if_it_says_nothing_of_the_tag(features, stage):
     assert cue_of(features, [8, 9, 10, 11, 0, 1, 6, 7], TAGS, stage).trust[0] == 0
 
 
-def test_novelty_is_not_trusted_among_other_scenes(features, stage):
+def test_the_cue_is_not_trusted_among_other_scenes(features, stage):
     assert cue_of(features, [0, 2, 5, 7], TAGS.select(np.arange(2, 6)), stage).trust[0] < 0.1
 
 

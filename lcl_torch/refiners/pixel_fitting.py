@@ -1,9 +1,10 @@
-"""Fit found objects to their pixels, part those that only a halo had joined, and judge each.
+"""Fit found objects to their pixels, part those that only a halo had joined, and rate each.
 
 Pixels propose where an object might be cut in pieces. Attention, which stays within an instance, decides.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +12,13 @@ import numpy as np
 from scipy import ndimage, special
 
 from lcl_torch.features.bank import FeatureBank
+from lcl_torch.localizers.base import Localization
 from lcl_torch.ops.outlines import Window, coherence, outline, split_at_necks
 from lcl_torch.runtime.prefetch import in_chunks, prefetch
-from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances, StoredInstances
+from lcl_torch.structures.tags import Tags
 
 LEAST_SCORE = 0.15  # weaker objects stay as they are, unless they are their class's best
 CUTS = ((0.5, 0.5), (0.7, 0.5), (0.8, 1.0))  # how sure a piece's core is, and the widest neck cut, in patches
@@ -26,28 +29,35 @@ CHUNK = 16
 
 
 class _Object(NamedTuple):
-    label: int
     xyxy: np.ndarray
+    label: int
     score: float
     mask: np.ndarray
     coherence: float
 
 
-def trace_outlines(features: FeatureBank, found: Records, classes: np.ndarray, stage: Stage) -> Records:
-    """`Localization` records with masks of patches, with `soundness` added. Only the `classes` (bool) are traced."""
-    backbone = features.backbone
+@dataclass(frozen=True)
+class PixelFitting:
+    """Fits the masks of the classes that the localizer cut loosely, and gives all its masked objects a quality."""
 
-    def trace(image: int) -> Arrays:
-        objects = found[image]
-        if not classes[objects["label"]].any():
-            return objects | {"soundness": _soundness(objects, USUAL_COHERENCE)}
-        tokens = features.read(backbone, np.array([image]), ["reach", "reach_scale"])[0]
-        pixels = np.asarray(features.images.open(image, backbone.settings.size))
-        pull = attention_pull(tokens["reach"] * tokens["reach_scale"])
-        return trace_objects(objects, classes, pixels, pull, features.images.sizes[image])
+    def refine(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> Sequence[Instances]:
+        backbone, loose = features.backbone, found.loose
+        if loose is None:
+            return found.instances
 
-    compute = partial(in_chunks, partial(prefetch, trace, threads=stage.hardware.loaders, ahead=2 * CHUNK))
-    return stage.stream("outlines", np.arange(len(features.images)), compute, CHUNK)
+        def fit(image: int) -> Arrays:
+            objects = found.instances[image]
+            if objects.masks is None:
+                return objects.record()
+            if not loose[objects.labels].any():
+                return _with_quality(objects, USUAL_COHERENCE).record()
+            tokens = features.read(backbone, np.array([image]), ["reach", "reach_scale"])[0]
+            pixels = np.asarray(features.images.open(image, backbone.settings.size))
+            pull = attention_pull(tokens["reach"] * tokens["reach_scale"])
+            return fit_objects(objects, loose, pixels, pull, features.images.sizes[image]).record()
+
+        compute = partial(in_chunks, partial(prefetch, fit, threads=stage.hardware.loaders, ahead=2 * CHUNK))
+        return StoredInstances(stage.stream("pixel fitting", np.arange(len(tags)), compute, CHUNK), len(tags))
 
 
 def attention_pull(reach: np.ndarray) -> np.ndarray:
@@ -58,16 +68,18 @@ def attention_pull(reach: np.ndarray) -> np.ndarray:
     return sides[..., 2:] - sides[..., :2]
 
 
-def trace_objects(found: Arrays, classes: np.ndarray, pixels: np.ndarray, pull: np.ndarray, size: np.ndarray) -> Arrays:
-    """One image's record. `pixels` and `pull` span the image, whose own width and height are `size`."""
+def fit_objects(
+    found: Instances, classes: np.ndarray, pixels: np.ndarray, pull: np.ndarray, size: np.ndarray
+) -> Instances:
+    """Only the `classes` (bool) are fitted. `pixels` and `pull` span the image, whose width and height are `size`."""
+    assert found.masks is not None
     objects: list[_Object] = []
-    for label, xyxy, score, mask in zip(found["label"], found["xyxy"], found["score"], found["mask"], strict=True):
-        whole = _Object(label, xyxy, score, mask, USUAL_COHERENCE)
-        worth = classes[label] and score >= min(LEAST_SCORE, found["score"][found["label"] == label].max())
-        objects += (worth and list(_pieces(whole, outline(pixels, mask), pull, size))) or [whole]
-    columns = {name: np.array(column) for name, column in zip(_Object._fields, zip(*objects, strict=True), strict=True)}
-    record = {name: columns[name].astype(found[name].dtype) for name in ("label", "xyxy", "score", "mask")}
-    return record | {"soundness": _soundness(record, columns["coherence"])}
+    worth = classes[found.labels] & found.confident(LEAST_SCORE)
+    for row, mask in enumerate(found.masks):
+        whole = _Object(found.boxes[row], found.labels[row], found.scores[row], mask, USUAL_COHERENCE)
+        objects += (worth[row] and list(_pieces(whole, outline(pixels, mask), pull, size))) or [whole]
+    boxes, labels, scores, masks, coherent = map(np.array, zip(*objects, strict=True))
+    return _with_quality(Instances(boxes, labels, scores, masks), coherent)
 
 
 def _pieces(whole: _Object, window: Window, pull: np.ndarray, size: np.ndarray) -> Iterator[_Object]:
@@ -90,18 +102,21 @@ def _pieces(whole: _Object, window: Window, pull: np.ndarray, size: np.ndarray) 
             mask, part = np.zeros_like(mask), np.where((own == cover.max(axis=0)) & (own > 0), 1, own.clip(0, 0.49))
             mask[window.rows, window.columns] = whole.mask[window.rows, window.columns] * part
         score = whole.score * (own.sum() / cover.sum()) ** 0.25
-        yield _Object(whole.label, box * np.tile(size / mask.shape[::-1], 2), score, mask, coherent[piece])
+        yield _Object(box * np.tile(size / mask.shape[::-1], 2), whole.label, score, mask, coherent[piece])
 
 
-def _soundness(objects: Arrays, coherent: np.ndarray | float) -> np.ndarray:
-    """[M] in 0..1: roughly the chance that a box holds one whole object, not a fragment or a crowd.
+def _with_quality(objects: Instances, coherent: np.ndarray | float) -> Instances:
+    """The quality is roughly the chance that a box holds one whole object, not a fragment or a crowd.
 
     Such an object scores high, is coherent, has a mask that ends sharply, and no more of its class close by.
     """
-    inside, label = objects["mask"] > 127, objects["label"]
-    rim = objects["mask"] * ~inside
+    assert objects.masks is not None
+    inside, label = objects.masks > 127, objects.labels
+    rim = objects.masks * ~inside
     blur = rim.sum(axis=(1, 2)) / 255 / (rim > 0).sum(axis=(1, 2)).clip(1)
     of_class = np.tensordot(label[:, None] == label, inside, 1)
     around = ndimage.binary_dilation(inside, ndimage.generate_binary_structure(2, 1)[None], 2) & ~inside
     crowding = ((around & of_class).sum(axis=(1, 2)) / np.sqrt(inside.sum(axis=(1, 2)).clip(1))).clip(0, 2)
-    return special.expit(2.5 * objects["score"] + 4.5 * coherent - 3.5 * blur - 0.9 * crowding - 3.7).astype(np.float32)
+    return replace(
+        objects, quality=special.expit(2.5 * objects.scores + 4.5 * coherent - 3.5 * blur - 0.9 * crowding - 3.7)
+    )

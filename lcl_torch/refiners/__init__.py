@@ -1,0 +1,1 @@
+"""Pseudo-labels in, better pseudo-labels out."""

@@ -1,0 +1,58 @@
+"""What the stages see of a data set: a sample of its images, whole or in tiles.
+
+A stage numbers the images of its view from 0. This is the only code that turns those numbers into the data set's.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lcl_torch.features.bank import FeatureBank
+from lcl_torch.localizers.base import Category
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import UNKNOWN, Tags
+from lcl_torch.tiles.grid import Tiles, cut_tiles, tiled
+from lcl_torch.tiles.seams import join_tiles
+
+
+@dataclass(frozen=True)
+class View:
+    features: FeatureBank
+    tags: Tags  # a tile starts with those of its image
+    images: np.ndarray  # the data set's images that it shows, sorted
+    tiles: Tiles | None = None
+
+    @classmethod
+    def of(cls, features: FeatureBank, tags: Tags, images: np.ndarray, tile: int | None) -> "View":
+        """`features` and `tags` are the whole data set's. Nothing is cut if every image fits in a tile."""
+        features, tags = features.select(images), tags.select(images)
+        if tile is None or features.images.sizes.max() <= tile:
+            return cls(features, tags, images)
+        tiles = cut_tiles(features.images, tile)
+        return cls(tiled(features, tiles), tags.select(tiles.parent), images, tiles)
+
+    def boxes(self, boxes: Boxes) -> Boxes:
+        """As the data set's. The pieces of an object in several tiles become one box."""
+        return (join_tiles(boxes, self.tiles) if self.tiles else boxes).renumbered(images=self.images)
+
+    def pairs(self, pairs: np.ndarray) -> np.ndarray:
+        """The data set's tags [n, 2], of which `pairs` holds every tile that was chosen for them."""
+        source, classes = self.images[self.tiles.parent] if self.tiles else self.images, len(self.tags.classes)
+        given, others = (
+            source[p[:, 0]] * classes + p[:, 1] for p in (pairs, self.tags.with_state(pairs, UNKNOWN).pairs)
+        )
+        return np.column_stack(np.divmod(np.setdiff1d(given, others), classes))
+
+    def groups(self, groups: np.ndarray, joined: np.ndarray) -> np.ndarray:
+        """The data set's `groups`, with those merged that share a number in `joined`, which is of `images`."""
+        merged, own = np.arange(groups.max() + 1), groups[self.images]
+        merged[own] = own[np.unique(joined, return_index=True)[1]][joined]
+        return merged[groups]
+
+    def category(self, category: Category) -> Category:
+        def placed(image: int, box: list[float]) -> tuple[int, list[float]]:
+            if self.tiles:
+                image, box = self.tiles.parent[image], (box + np.tile(self.tiles.windows[image, :2], 2)).tolist()
+            return int(self.images[image]), box
+
+        return replace(category, examples=[placed(*example) for example in category.examples])
