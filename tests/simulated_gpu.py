@@ -140,6 +140,7 @@ class SimulatedGpu:
     def _stand_ins(self):
         """What would ask the driver. All of it belongs to PyTorch or Python, and none to the package."""
         submit, start_autocast = ThreadPoolExecutor.submit, torch.autocast.__init__
+        group = torch._C._group_tensors_by_device_and_dtype
 
         def submit_placed(pool, work, /, *args, **kwargs):  # a mode holds for one thread only
             def placed():
@@ -147,6 +148,10 @@ class SimulatedGpu:
                     return work(*args, **kwargs)
 
             return submit(pool, placed)
+
+        def group_placed(*args):  # for optimizers, which would else be told that their weights lie on the host
+            groups = group(*args).items()
+            return {(lists[0][0].device, dtype): (lists, at) for (_, dtype), (lists, at) in groups}
 
         def nothing(*_, **__):
             pass
@@ -173,6 +178,7 @@ class SimulatedGpu:
             **{f"torch.cuda.{name}": stand_in for name, stand_in in cuda.items()},
             "torch.accelerator.current_stream": lambda *_: SimpleNamespace(is_capturing=lambda: False),
             "torch._C._cuda_clearCublasWorkspaces": nothing,
+            "torch._C._group_tensors_by_device_and_dtype": group_placed,
             "torch.compile": lambda *_, **__: mock.Mock(side_effect=DeviceError("compiling needs a C compiler")),
             "torch.Generator": PlacedGenerator,
             "torch.autocast.__init__": lambda own, device_type, *a, **k: start_autocast(own, "cpu", *a, **k),

@@ -80,6 +80,14 @@ def test_what_cuda_allows_is_allowed(simulated_gpu):
     assert host.is_cpu and host.sum() == 4 and card.cpu().numpy().sum() == 8
 
 
+def test_a_step_of_an_optimizer_does_not_wait(simulated_gpu):
+    weight = torch.ones(3, device="cuda", requires_grad=True)
+    weight.sum().backward()
+    torch.nn.utils.clip_grad_norm_(weight, 1.0)
+    torch.optim.AdamW([weight], fused=True).step()
+    assert not simulated_gpu.waits and weight.max() < 1
+
+
 def test_launches_waits_and_memory_are_counted():
     with SimulatedGpu(memory=1000) as gpu:
         card = Hardware(torch.device("cuda")).put(np.ones(100, np.float32))
