@@ -22,8 +22,18 @@ DEVICE_SETTINGS = ("accelerator", "devices", "precision")
 
 
 def train(path: StrPath | None = None, *, out: StrPath, **settings: Any) -> Path:
-    """Train on the tagged images at `path`."""
-    return _execute("train", {"out": out, **settings}, path)
+    """Train on the tagged images at `path`. The localizer, each refiner and the detector may be an object."""
+    stages: dict[str, Any] = {}
+    for group in ("localizer", "detector"):
+        if not isinstance(settings.get(group), str | Mapping | None):
+            stages[group] = settings.pop(group)
+            if key := next((key for key in settings if key.startswith(f"{group}.")), None):
+                raise UserError(f"{key} cannot go with an object for {group}: set it on the object.")
+    if "detector" in stages:
+        settings["detector"] = "none"  # or self-training would take the default head for its teacher
+    if isinstance(refiners := settings.get("refiners"), list | tuple):
+        stages["refiners"], settings["refiners"] = refiners, [name for name in refiners if isinstance(name, str)]
+    return _execute("train", {"out": out, **settings}, path, **stages)
 
 
 def evaluate(run: StrPath | None = None, path: StrPath | None = None, **settings: Any) -> Path:
@@ -64,7 +74,7 @@ def load(run: StrPath, *, weights: StrPath | None = None, tile: "Tile" = "auto",
 
 
 @process_restored()
-def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = None) -> Path:
+def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = None, **stages: Any) -> Path:
     from lcl_torch import config
 
     def value_of(value: object) -> str:
@@ -80,4 +90,4 @@ def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = N
                 yield f"{prefix}{key}={value_of(value)}"
 
     given = {**settings, **({} if path is None else {"data.path": path})}
-    return config.execute(command, config.compose_config(command, list(overrides(given))))
+    return config.execute(command, config.compose_config(command, list(overrides(given))), **stages)

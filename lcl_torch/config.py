@@ -1,4 +1,4 @@
-"""From Hydra's settings to jobs. With `cli.py`, the only code that knows Hydra.
+"""From Hydra's settings to jobs. With `cli.py` and `plugins.py`, the only code that knows Hydra.
 
 Whatever can be refused without loading torch is refused before a stage's settings are built.
 """
@@ -23,6 +23,7 @@ from lcl_torch.errors import UserError
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
 from lcl_torch.outputs.folder import refuse_taken
+from lcl_torch.plugins import check_stage, offer_plugins
 from lcl_torch.runtime.cache import cache_folder, clear_cache, describe_cache
 from lcl_torch.tiles.setting import checked_side, checked_tile
 
@@ -57,6 +58,7 @@ def explain(error: Exception) -> UserError:
 
 def compose_config(command: str, overrides: Sequence[str]) -> DictConfig:
     """A command's settings, leaving any Hydra application that calls this undisturbed."""
+    offer_plugins(overrides)
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
@@ -161,20 +163,36 @@ def _shared(settings: Settings, trains: bool) -> Settings:
     return vars(job)
 
 
-def train_job(config: DictConfig) -> TrainJob:
+def train_job(config: DictConfig, **objects: Any) -> TrainJob:
+    """`objects` stand in for a group's settings. Their `refiners` is a list of objects and names."""
     settings = resolve(config)
     _required(settings, "out")
-    shared, groups = _shared(settings, trains=True), ("data", "backbone", "audit", "localizer", "detector")
-    reading = dict(settings["data"])
+    shared, reading = _shared(settings, trains=True), dict(settings["data"])
     most = reading.pop("max_per_class")
     if most is not None and not (_fits(most, int) and most > 0):
         raise UserError(f"data.max_per_class={most} is not valid: it takes a whole number above 0, or null.")
-    if most and settings["detector"]["_target_"] is None:
+    if most and settings["detector"]["_target_"] is None and "detector" not in objects:
         raise UserError("data.max_per_class needs a detector to box the other images with: leave out detector=none.")
-    tile = checked_side(settings["tile"])
-    stages = {name: build(reading if name == "data" else settings[name], name) for name in groups}
-    refiners = [build(node, f"refiners.{name}") for name, node in settings.get("refiners", {}).items()]
+    tile, stages = checked_side(settings["tile"]), {"data": build(reading, "data")}
+    for name in ("backbone", "audit", "localizer", "detector"):
+        stages[name] = _given(objects[name], name, settings, name) if name in objects else build(settings[name], name)
+    named, refiners = settings.pop("refiners", {}), []
+    for at, own in enumerate(objects.get("refiners", named)):
+        if isinstance(own, str):
+            settings.setdefault("refiners", {})[own] = named[own]
+            refiners.append(build(named[own], f"refiners.{own}"))
+        else:
+            refiners.append(_given(own, "refiners", settings.setdefault("refiners", {}), f"object_{at}"))
     return TrainJob(**shared, **stages, refiners=refiners, max_per_class=most, tile=tile)
+
+
+def _given(stage: object, group: str, record: Settings, key: str) -> Any:
+    """Check a stage that was given as an object, and note it in the run's record of settings."""
+    if isinstance(stage, type):
+        raise UserError(f"{stage.__name__} is a class: pass {group} an object of it, as in {stage.__name__}().")
+    check_stage(stage, group)
+    record[key] = {"object": repr(stage)}
+    return stage
 
 
 def evaluate_job(config: DictConfig) -> EvaluateJob:
@@ -241,7 +259,7 @@ def _weights(settings: Settings) -> str | None:
     return settings["backbone"]["weights"]
 
 
-def execute(command: str, config: DictConfig) -> Path:
+def execute(command: str, config: DictConfig, **objects: Any) -> Path:
     """Run a command with its settings, and return the folder of its results."""
     if command == "cache":
         return tend_cache(config)
@@ -249,12 +267,12 @@ def execute(command: str, config: DictConfig) -> Path:
         return check_data(config)
     if command == "export":
         return export(export_job(config))
-    makers: dict[str, Callable[[DictConfig], Job]] = {
+    makers: dict[str, Callable[..., Job]] = {
         "train": train_job,
         "evaluate": evaluate_job,
         "predict": predict_job,
     }
-    job = makers[command](config)
+    job = makers[command](config, **objects)
     from lcl_torch import inference, pipeline
 
     return getattr(pipeline if command == "train" else inference, command)(job)
