@@ -80,12 +80,9 @@ class Predictor:
     def _detect(self, sources: list[Source], first: int, min_score: float | None) -> Iterator[Detections]:
         paths = [source if isinstance(source, str) else None for source in sources]
         names = [path or f"image {at}" for at, path in enumerate(paths, first)]
-        pictures, sizes = zip(
-            *decode_ahead(self._read, sources, self._engine.hardware.loaders, len(sources)), strict=True
-        )
-        images = Images(
-            names, list(pictures), np.array(sizes), digests=names
-        )  # nothing is cached, so any digest serves
+        read = decode_ahead(self._read, sources, self._engine.hardware.loaders, len(sources))
+        pictures, sizes = zip(*read, strict=True)
+        images = Images(names, list(pictures), np.array(sizes), digests=names)  # nothing is cached under them
         tiles = cut_tiles(images, self._model.tile) if self._model.tile else None
         boxes = Boxes.from_instances(self.module.predict(tiles or images, self._engine.hardware))
         boxes = join_tiles(boxes, tiles) if tiles else boxes
@@ -93,20 +90,17 @@ class Predictor:
             labels = [self.classes[label] for label in own.label.tolist()]
             yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels)
 
-    def _read(self, source: Source) -> tuple[Image.Image, tuple[int, int]]:
+    def _read(self, source: Source) -> tuple[Source, tuple[int, int]]:
         """The picture, at once made as small as the detector wants it, and its full size."""
-        tile = self._model.tile
-        read = (
-            read_image(source, None if tile else self.module.long_side)
-            if isinstance(source, str)
-            else (source, source.size)
-        )
+        tile, module = self._model.tile, self.module
+        side = None if tile else module.long_side
+        read = read_image(source, side) if isinstance(source, str) else (source, source.size)
         if isinstance(read, str):
             raise UserError(f"{source}: {read}.")
-        if tile:
-            return read
         picture, size = read
-        return Image.fromarray(self.module.load(Images([""], [picture], np.array([size]), [""]), 0)), size
+        if tile or module.opens_files:
+            return picture if tile else source, size
+        return Image.fromarray(module.load(Images([""], [picture], np.array([size]), [""]), 0)), size
 
 
 def _sources(given: Input | Iterable[Input]) -> Iterator[Source]:

@@ -1,6 +1,7 @@
 """A detector is one module from pixels to boxes, whoever calls it."""
 
 import hashlib
+import json
 import tempfile
 
 import numpy as np
@@ -13,6 +14,8 @@ from PIL import Image
 import lcl_torch
 from lcl_torch.data.images import Images
 from lcl_torch.ops.boxes import box_iou
+from tests.outputs_support import rows_of, run_command
+from tests.test_stored_models import STORED, rebuild
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +57,22 @@ def test_a_truncated_file_is_refused_by_name(predictor, demo, tmp_path, filled):
     (tmp_path / "cut.jpg").write_bytes(whole[: len(whole) // 2] + bytes(filled * len(whole) // 2))
     with pytest.raises(lcl_torch.UserError, match=r"cut\.jpg: cannot be decoded.*truncated"):
         predictor.predict(tmp_path / "cut.jpg")
+
+
+@pytest.mark.parametrize("kind", ["head", "linear", "dpm"])
+def test_every_way_to_a_stored_detector_gives_the_same_boxes(demo, tmp_path, kind):
+    """The JPEG is large enough to be decoded at a reduced size, which changes its pixels a little."""
+    (folder := tmp_path / "model").mkdir()
+    rebuild(json.loads((STORED / f"{kind}-3.json").read_text()), folder)
+    with Image.open(demo / "JPEGImages/val_0000.jpg") as small:
+        small.resize((701, 523)).save(file := tmp_path / "large.jpg")
+        pixels = np.array(small.resize((128, 96)))
+    settings = [f"backbone.weights={folder}", "trainer.precision=32-true", "tile=null", "min_score=0", "report=false"]
+    assert run_command("predict", f"run={folder}", f"images={file}", f"out={tmp_path / 'out'}", *settings) == 0
+    predictor = lcl_torch.load(folder, weights=folder, precision="32-true", tile=None)
+    from_file, from_pixels = predictor.predict([file, pixels], min_score=0)
+    assert len(from_file) and len(from_pixels)
+    np.testing.assert_allclose([row[2:] for row in rows_of(tmp_path / "out/boxes.json")], from_file.boxes, atol=0.02)
+    with torch.no_grad():
+        (raw,) = predictor.module([torch.from_numpy(pixels)])
+    np.testing.assert_allclose(raw.scores.sort(descending=True).values, from_pixels.scores, atol=1e-4)

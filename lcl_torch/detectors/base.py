@@ -45,6 +45,7 @@ class Detector(nn.Module):
     kind: ClassVar[str]  # its name in `model.json`; the class's name, unless it sets another
     replaces_boxes: ClassVar[bool] = False  # whether its boxes on the training images replace the localizer's
     long_side: int | None = None  # the most pixels that it has use for, which spares decoding a large JPEG in full
+    opens_files: ClassVar[bool] = False  # whether its own `predict` decodes a file at several sizes
 
     def __init_subclass__(cls) -> None:
         cls.kind = vars(cls).get("kind", cls.__name__)

@@ -1,6 +1,6 @@
 """The trained part models: from every window's score to scored boxes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
-from lcl_torch.structures.instances import StoredInstances
+from lcl_torch.structures.instances import Instances, StoredInstances
 from lcl_torch.structures.tags import Tags
 
 
@@ -87,6 +87,11 @@ class PartModelDetector(Detector):
     def forward(self, images: Sequence[Tensor]) -> list[Predictions]:
         pictures, scanners = as_images(images), self._scanners()
         return [self._find(self._pyramid(pictures, at), scanners, []) for at in range(len(pictures))]
+
+    def predict(self, images: Images, hardware: Hardware) -> Iterator[Instances]:
+        """A pyramid's levels follow from the image's full size, which `forward` would not see of a reduced JPEG."""
+        scanners = self._scanners()
+        return (self._find(self._pyramid(images, at), scanners, []).instances() for at in range(len(images)))
 
     def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
         count, scanners = len(features.images), self._scanners()

@@ -1,7 +1,7 @@
 """The trained linear detectors: from regions to scored boxes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lcl_torch.data.images import Images
 from lcl_torch.detectors.base import TAIL_SCORE, Detector, Predictions, present_in
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
@@ -16,11 +17,12 @@ from lcl_torch.papers.lcl.features.regions import RegionBank, Regions, RegionSet
 from lcl_torch.papers.lcl.learners.hinge import svm_scores
 from lcl_torch.papers.lcl.pixels import as_images
 from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.boxes import Boxes
-from lcl_torch.structures.instances import StoredInstances
+from lcl_torch.structures.instances import Instances, StoredInstances
 from lcl_torch.structures.tags import Tags
 
 SLOPE = math.log(1 / TAIL_SCORE - 1)  # of the sigmoid that turns the paper's cut at -1 into the tail's score
@@ -38,6 +40,7 @@ def with_context(regions: Regions, scores: Tensor) -> Tensor:
 
 class LinearDetector(Detector):
     kind = "linear"
+    opens_files = True  # for the search, and for the features
 
     mean: Tensor  # the data set's mean token
     models: Tensor  # [C, D + 1]
@@ -68,9 +71,10 @@ class LinearDetector(Detector):
         return self.regions.needs(backbone)
 
     def forward(self, images: Sequence[Tensor]) -> list[Predictions]:
-        bank = self._bank(FeatureBank(as_images(images), self.backbone, Engine(self.backbone.hardware), cache=None))
-        chunks = chunked(np.arange(len(images)), bank.chunk_size(len(self.models)))
-        return [own for chunk in chunks for own in self._find(bank, chunk, None)]
+        return list(self._find_all(as_images(images)))
+
+    def predict(self, images: Images, hardware: Hardware) -> Iterator[Instances]:
+        return (own.instances() for own in self._find_all(images))
 
     def detect(self, features: FeatureBank, stage: Stage, tags: Tags | None = None) -> Boxes:
         bank, order = self._bank(features), self.regions.order(features)
@@ -80,6 +84,11 @@ class LinearDetector(Detector):
 
         records = stage.map("detecting", order, lambda images: images, find, bank.chunk_size(len(self.models)))
         return Boxes.from_instances(StoredInstances(records, len(order)))
+
+    def _find_all(self, images: Images) -> Iterator[Predictions]:
+        bank = self._bank(FeatureBank(images, self.backbone, Engine(self.backbone.hardware), cache=None))
+        for chunk in chunked(np.arange(len(images)), bank.chunk_size(len(self.models))):
+            yield from self._find(bank, chunk, None)
 
     def _bank(self, features: FeatureBank) -> RegionBank:
         describe = self.regions.describer(features, self.mean)
