@@ -9,6 +9,7 @@ from lcl_torch.ops.boxes import box_iou, box_iou_and_giou, vote_and_suppress
 from lcl_torch.ops.linear import linear_scores, logistic_sums, softmax_sums, top_share_weights
 from lcl_torch.ops.masks import diffuse, mask_boxes, split_components
 from lcl_torch.ops.tokens import attend, attention_reach, quantize
+from tests.simulated_gpu import SimulatedGpu
 
 SEEDS = st.integers(0, 10**6)
 
@@ -35,6 +36,17 @@ def test_suppression_keeps_what_greedy_nms_keeps(seed):
         expected = torchvision.ops.nms(boxes, scores[row], 0.4)
         assert kept[row][kept[row] > 0].tolist() == scores[row, expected].tolist()
         torch.testing.assert_close(voted[row, : len(expected)], boxes[expected])
+
+
+@pytest.mark.simulated_gpu
+@pytest.mark.parametrize(("objects", "fewest", "waits", "rounds"), [(3, 0, 1, 8), (3, 24, 1, 24), (30, 0, 4, 32)])
+def test_suppression_waits_for_the_device_once_in_eight_rounds_and_stops_when_spent(objects, fewest, waits, rounds):
+    apart = torch.arange(objects)[:, None] * 2.0 + torch.tensor([0, 0, 1, 1])
+    with SimulatedGpu() as gpu:
+        boxes, scores = apart.to("cuda", non_blocking=True), torch.ones(5, objects, device="cuda")
+        before = gpu.waits.total()
+        _, kept, _ = vote_and_suppress(boxes, scores, 512, 0.5, 0.7, 0.1, fewest)
+        assert (gpu.waits.total() - before, kept.shape[1]) == (waits, rounds)
 
 
 def test_a_winner_moves_to_its_voters_mean():
