@@ -73,7 +73,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         with measure("tiles"):
             stage = stage.then("tiles")
             view = replace(view, tags=choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage))
-        metrics["tiles"] = {"side": job.tile, "count": len(view.tiles), "chosen": len(view.tags.pairs)}
+        metrics["tiles"] = {"side": job.tile, "count": len(view.tags), "chosen": len(view.tags.pairs)}
     elif job.audit:
         with measure("audit"):  # the localizer's saved state does not depend on it
             review = job.audit.review(features, view.tags, stage.then("audit", job.audit))

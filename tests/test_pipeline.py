@@ -9,8 +9,8 @@ import lcl_torch
 from lcl_torch.data.readers import DataSource
 from lcl_torch.detectors.head.detector import HeadDetector
 from lcl_torch.features.backbone import Backbone
-from lcl_torch.learners.base import Learner
 from lcl_torch.runtime import stage
+from lcl_torch.runtime.learner import Learner
 from tests.conftest import TINY
 
 

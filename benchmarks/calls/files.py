@@ -58,7 +58,8 @@ def made_up_results(root: Path, names: list[str]) -> Results:
 
 def calls(scratch: Path, count: int) -> Calls:
     def read(path: Path) -> None:
-        listed = len(DataSource(str(path)).read("train").names)
+        splits = ("train", "val") if any(path.glob("images/val/*")) else ("train",)  # the YOLO export holds some out
+        listed = sum(len(DataSource(str(path)).read(split).names) for split in splits)
         assert listed == count, f"{listed} images were read in {path}"
 
     originals = [scratch / f"{number}.jpg" for number in range(CLASSES)]

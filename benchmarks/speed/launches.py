@@ -24,7 +24,6 @@ import lcl_torch
 from benchmarks.speed.inputs import Bench
 from lcl_torch.features.backbone import LAYERS
 from lcl_torch.features.bank import FeatureBank
-from lcl_torch.learners.base import Learner
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
 from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.model import load_model
@@ -33,6 +32,7 @@ from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM
 from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens
 from lcl_torch.papers.shared_parts.positions import PositionPrior
 from lcl_torch.papers.shared_parts.sampler import GibbsSampler
+from lcl_torch.runtime.learner import Learner
 from lcl_torch.runtime.stage import Stage
 
 BATCH = 8  # images that a CPU detects in at once. A GPU's larger batch takes as many operations

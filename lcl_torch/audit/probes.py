@@ -9,8 +9,9 @@ from torch import Tensor
 
 from lcl_torch.audit.descriptors import BATCH, Descriptors
 from lcl_torch.audit.mixture import HISTOGRAM_BINS, HISTOGRAM_RANGE
-from lcl_torch.learners.base import Sums, Totals
+from lcl_torch.learners.base import Totals
 from lcl_torch.learners.ridge import FoldBatch, HeldOutRidge
+from lcl_torch.runtime.learner import Sums
 from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.tags import ABSENT, PRESENT, Tags

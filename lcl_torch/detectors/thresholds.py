@@ -1,4 +1,4 @@
-"""For each class, the score from which a box is worth drawing. No true box is needed."""
+"""For each class, the score from which a box is worth drawing. No ground truth is needed."""
 
 import numpy as np
 

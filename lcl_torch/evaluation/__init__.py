@@ -1,1 +1,1 @@
-"""Scores of boxes against true boxes."""
+"""Scores of boxes against the ground truth."""

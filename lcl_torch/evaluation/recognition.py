@@ -1,4 +1,4 @@
-"""How well whole images are recognised. This needs tags only, no true box."""
+"""How well whole images are recognised. This needs tags only, no ground truth."""
 
 from collections.abc import Sequence
 from typing import Any

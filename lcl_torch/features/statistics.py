@@ -7,7 +7,8 @@ from torch import Tensor
 
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.tokens import TokenBatch
-from lcl_torch.learners.base import Sums, Totals
+from lcl_torch.learners.base import Totals
+from lcl_torch.runtime.learner import Sums
 from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.stage import Stage
 

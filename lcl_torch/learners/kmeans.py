@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.ops.kmeans import move_centres, nearest_centre, sum_by_cluster, sum_by_group
+from lcl_torch.runtime.learner import Learner, Sums
 
 
 class GroupedPoints(NamedTuple):

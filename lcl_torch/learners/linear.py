@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.ops.linear import linear_scores, logistic_sums, momentum_step, softmax_sums, top_share_weights
+from lcl_torch.runtime.learner import Learner, Sums
 
 
 class SGDLinear(Learner):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, LinearLR
 
-from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.learners.muon import Muon
+from lcl_torch.runtime.learner import Learner, Sums
 
 WARM_UP_SHARE = 0.05
 MAX_GRADIENT_NORM = 2.0

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.learners.kmeans import GroupedPoints
 from lcl_torch.ops.kmeans import sum_by_group
 from lcl_torch.ops.plsa import em_step, fold_in, normalised, uniform_mixing
+from lcl_torch.runtime.learner import Learner, Sums
 
 
 class OnlinePLSA(Learner):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lcl_torch.learners.base import Learner, Sums
+from lcl_torch.runtime.learner import Learner, Sums
 
 
 class FoldBatch(NamedTuple):

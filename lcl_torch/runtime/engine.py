@@ -30,8 +30,6 @@ class Engine:
     """One process's view of the run. With one rank, every collective is a plain call."""
 
     hardware: Hardware
-    devices: int | list[int] = 1
-    num_nodes: int = 1
     rank: int = 0
     world_size: int = 1
     progress: bool = False
@@ -54,11 +52,11 @@ class Engine:
         kind = choose_accelerator(accelerator)
         chosen = _choose_devices(devices, kind)
         device = torch.device(kind, chosen[0]) if isinstance(chosen, list) else torch.device(kind)
-        engine = cls(Hardware(device), chosen, num_nodes)
+        engine = cls(Hardware(device))
         if num_nodes * (len(chosen) if isinstance(chosen, list) else chosen) > 1:
             from lcl_torch.runtime.trainer import start_ranks
 
-            device = start_ranks(engine)
+            device = start_ranks(kind, chosen, num_nodes)
             engine.rank, engine.world_size = dist.get_rank(), dist.get_world_size()
         if kind == "cuda":
             require_working(device)

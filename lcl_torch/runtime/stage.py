@@ -22,7 +22,7 @@ from lcl_torch.runtime.seeds import key_of, numpy_rng
 from lcl_torch.runtime.store import Arrays, ArrayStore
 
 if TYPE_CHECKING:
-    from lcl_torch.learners.base import Learner
+    from lcl_torch.runtime.learner import Learner
 
 L = TypeVar("L", bound="Learner")
 B = TypeVar("B")
@@ -136,7 +136,11 @@ class Stage:
 
         learner.after_step = after_step
         with progress_bar(title, steps, engine.progress, done=first) as bar:
-            run_steps(engine, learner, prefetch(share, range(first, steps), min(BATCH_LOADERS, self.hardware.loaders)))
+            run_steps(
+                self.hardware.device,
+                learner,
+                prefetch(share, range(first, steps), min(BATCH_LOADERS, self.hardware.loaders)),
+            )
         learner.after_step = None
         save()
         return learner

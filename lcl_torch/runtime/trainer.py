@@ -1,4 +1,4 @@
-"""Lightning's part: Fabric starts the ranks, and on each a Trainer steps learners that add up their own sums."""
+"""Lightning's part: Fabric starts the ranks, and on each a Trainer steps learners that all-reduce their own sums."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -18,9 +18,6 @@ from lightning_fabric.strategies import DDPStrategy
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from lcl_torch.errors import UserError
-
-if TYPE_CHECKING:
-    from lcl_torch.runtime.engine import Engine
 
 # Ranks meet only at the end of a pass over the images, and one may get there long before another.
 RANK_TIMEOUT = timedelta(hours=12)
@@ -92,29 +89,23 @@ def _check_launch(cluster: ClusterEnvironment, devices: int, nodes: int) -> None
         raise UserError(f"{asked} do not fit the launcher's settings: {error}") from error
 
 
-def start_ranks(engine: "Engine") -> torch.device:
+def start_ranks(accelerator: str, devices: int | list[int], nodes: int) -> torch.device:
     """Launch the other ranks, or join those of torchrun or SLURM. Returns this rank's device."""
     strategy = DDPStrategy(timeout=RANK_TIMEOUT)
     with _quiet():
-        fabric = Fabric(
-            accelerator=engine.hardware.device.type,
-            strategy=strategy,
-            devices=engine.devices,
-            num_nodes=engine.num_nodes,
-        )
+        fabric = Fabric(accelerator=accelerator, strategy=strategy, devices=devices, num_nodes=nodes)
         assert strategy.cluster_environment
-        _check_launch(strategy.cluster_environment, strategy.num_processes, engine.num_nodes)
+        _check_launch(strategy.cluster_environment, strategy.num_processes, nodes)
         fabric.launch()
     return fabric.device
 
 
-def run_steps(engine: "Engine", module: pl.LightningModule, batches: Iterable[Any]) -> None:
-    """Each rank has a Trainer of one device, since the learner itself adds its sums over the ranks."""
-    device = engine.hardware.device
+def run_steps(device: torch.device, module: pl.LightningModule, batches: Iterable[Any]) -> None:
+    """Each rank has a Trainer of one device, since the learner itself all-reduces its sums."""
     with _quiet(), _interruptible():
         pl.Trainer(
             accelerator=device.type,
-            devices=[device.index] if engine.hardware.on_gpu else 1,
+            devices=[device.index] if device.type == "cuda" else 1,
             strategy=_KeepOnDevice(device),
             plugins=[LightningEnvironment()],  # looking for a cluster can start MPI or trip over SLURM's variables
             callbacks=[_KeepSigterm()],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-DTYPES = {"labels": np.int64, "masks": np.uint8, "drawn": np.bool_}  # all other fields are float32
+DTYPES: dict[str, Any] = {"labels": np.int64, "masks": np.uint8, "drawn": np.bool_}  # the others are float32
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.papers.shared_parts.gibbs import Counts, Mixture, Tokens, count, log_joint, sweep
+from lcl_torch.runtime.learner import Learner, Sums
 from lcl_torch.runtime.stage import Stage
 
 BLOCK_VALUES = 2**26  # the most odds, of tokens × slots × chains, that are held at once

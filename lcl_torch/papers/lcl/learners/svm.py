@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lcl_torch.learners.base import Learner, Sums
 from lcl_torch.learners.linear import SGDLinear
 from lcl_torch.papers.lcl.learners.hinge import svm_sums
+from lcl_torch.runtime.learner import Learner, Sums
 
 HISTORY = 8  # pairs of steps and changes of the gradient that L-BFGS keeps
 BACKTRACK = 0.3  # what is left of a step that raised the objective

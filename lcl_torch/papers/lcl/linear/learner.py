@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lcl_torch.learners.base import Sums
 from lcl_torch.papers.lcl.learners.hinge import hinge_sums, svm_scores
 from lcl_torch.papers.lcl.learners.svm import OnlineSVM
+from lcl_torch.runtime.learner import Sums
 
 
 class RegionBatch(NamedTuple):
