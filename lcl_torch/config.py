@@ -176,7 +176,8 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
     tile, stages = checked_side(settings["tile"]), {"data": build(reading, "data")}
     for name in ("backbone", "audit", "localizer", "detector"):
         stages[name] = _given(objects[name], name, settings, name) if name in objects else build(settings[name], name)
-    named, refiners = settings.pop("refiners", {}), []
+    named: Settings = settings.pop("refiners", {})
+    refiners = []
     for at, own in enumerate(objects.get("refiners", named)):
         if isinstance(own, str):
             settings.setdefault("refiners", {})[own] = named[own]
