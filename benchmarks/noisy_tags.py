@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.stats import mannwhitneyu
 
 from lcl_torch.config import compose_config, train_job
@@ -37,7 +36,7 @@ CALIBRATION_EDGES = [0.05, 0.2, 0.5, 0.8]
 
 def plant(clean: Listing, voc: Listing, share: float, rng: np.random.Generator) -> Listing:
     """Move a share of each class's tags to VOC images that lack it. Only the other tags keep true boxes."""
-    assert clean.truth is not None
+    assert clean.boxes is not None
     rows = {name: row for row, name in enumerate(voc.names)}
     voc_row = np.array([rows[name] for name in clean.names])
     kept, planted = [], []
@@ -48,15 +47,13 @@ def plant(clean: Listing, voc: Listing, share: float, rng: np.random.Generator) 
         planted += [(row, label) for row in rng.choice(np.flatnonzero(lacking), moved, replace=False)]
     image, labels = np.array(kept + planted).T
     used = np.unique(image)
-    truth, right = clean.truth.renumbered(images=voc_row), set(kept)
-    truth = truth[
-        torch.tensor([pair in right for pair in zip(truth.image.tolist(), truth.label.tolist(), strict=True)])
-    ]
+    truth, right = clean.boxes.renumbered(images=voc_row), set(kept)
+    truth = truth[np.array([pair in right for pair in zip(truth.image.tolist(), truth.label.tolist(), strict=True)])]
     return replace(
         clean,
         names=[voc.names[row] for row in used],
         tags=Tags.from_pairs(clean.tags.classes, len(used), np.unique(image, return_inverse=True)[1], labels),
-        truth=truth.renumbered(images=used.searchsorted(np.arange(len(rows)))),
+        boxes=truth.renumbered(images=used.searchsorted(np.arange(len(rows)))),
     )
 
 

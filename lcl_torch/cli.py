@@ -14,7 +14,7 @@ import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from lcl_torch import config
 from lcl_torch.errors import UserError
@@ -94,8 +94,7 @@ def _main(command: str) -> None:
                 _say(f"{out}{' is finished already' if done else ''}: {' '.join(swept)}")
                 if done:
                     return
-            with _hiding_wandb(unless=OmegaConf.select(settings, "logger._target_")):
-                config.execute(command, settings)
+            config.execute(command, settings)
 
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
@@ -111,19 +110,6 @@ def _finished_with(out: Path, settings: config.Settings) -> bool:
     if not ((out / METRICS).is_file() and (out / CONFIG).is_file()):
         return False
     return yaml.safe_load((out / CONFIG).read_bytes()) | {"versions": None} == settings | {"versions": None}
-
-
-@contextmanager
-def _hiding_wandb(unless: object) -> Iterator[None]:
-    """timm imports wandb wherever it is installed, which would slow every start for nothing."""
-    if unless or "wandb" in sys.modules:
-        yield
-        return
-    sys.modules["wandb"] = None  # type: ignore[assignment]  # Python's way to say that there is no such module
-    try:
-        yield
-    finally:
-        del sys.modules["wandb"]
 
 
 @contextmanager

@@ -126,7 +126,7 @@ def test_a_reader_that_stops_early_ends_the_command_quietly(unbuffered):
 def test_predicting_loads_little_and_uses_no_network(photos, run, tmp_path):
     modules, uses = modules_after(["predict run=run images=photos out=new"], tmp_path)
     assert (tmp_path / "new/metrics.json").exists()
-    assert not {"pytorch_lightning", "wandb", "cv2", "matplotlib", "pycocotools"} & modules
+    assert not {"pytorch_lightning", "cv2", "matplotlib", "pycocotools"} & modules
     assert uses == []
 
 

@@ -15,13 +15,13 @@ from pycocotools.coco import COCO
 
 import lcl_torch
 from lcl_torch import UserError
+from lcl_torch.data.cells import as_text, from_text
 from lcl_torch.data.dataset import open_dataset
 from lcl_torch.data.readers import DataSource
 from lcl_torch.outputs.annotated import Box, plain_stems
 from lcl_torch.outputs.coco import write_coco
 from lcl_torch.outputs.drawing import class_colour
 from lcl_torch.outputs.exports.formats import WRITERS
-from lcl_torch.outputs.spreadsheet import as_text, from_text
 from lcl_torch.structures.tags import class_key
 from tests.outputs_support import files_in, rows_of
 

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 import lcl_torch
+from benchmarks.calls.layouts import LAYOUTS
 from benchmarks.calls.tables import CLASSES, Calls
 from benchmarks.speed.inputs import VOC_SIZE, generated_scene
 from lcl_torch.data.dataset import Dataset, open_dataset
@@ -57,9 +58,9 @@ def made_up_results(root: Path, names: list[str]) -> Results:
 
 
 def calls(scratch: Path, count: int) -> Calls:
-    def read(path: Path) -> None:
+    def read(path: Path, layout: str = "auto") -> None:
         splits = ("train", "val") if any(path.glob("images/val/*")) else ("train",)  # the YOLO export holds some out
-        listed = sum(len(DataSource(str(path)).read(split).names) for split in splits)
+        listed = sum(len(DataSource(str(path), layout).read(split).names) for split in splits)
         assert listed == count, f"{listed} images were read in {path}"
 
     originals = [scratch / f"{number}.jpg" for number in range(CLASSES)]
@@ -78,6 +79,14 @@ def calls(scratch: Path, count: int) -> Calls:
     Image.new("L", VOC_SIZE, 255).save(mask := scratch / "mask.png")
     link((home / "GroundTruth" / f"{number:06}.png" for number, home in enumerate(homes)), [mask])
     yield "read object_discovery", partial(read, scratch / "classes")
+
+    tagged = [(f"kind{chr(97 + at % CLASSES)}_{at}", f"c{at % CLASSES}") for at in range(count)]
+    for layout, annotations in LAYOUTS.items():
+        link((scratch / layout / f"{stem}.jpg" for stem, _ in tagged), originals)
+        for name, text in annotations(tagged).items():
+            (scratch / layout / name).write_text(text)
+        yield f"read {layout}", partial(read, scratch / layout, layout)
+        shutil.rmtree(scratch / layout)
 
     results, run = made_up_results(flat, names), scratch / "run"
     run.mkdir()

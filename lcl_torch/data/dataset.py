@@ -3,42 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from lcl_torch.data.copies import merge_copies
 from lcl_torch.data.images import Images
+from lcl_torch.data.listing import Listing
 from lcl_torch.data.summary import describe, tag_notes
 from lcl_torch.data.survey import MISSING, Skipped, survey
-from lcl_torch.data.truth import fit_to_images, once_per_image, size_notes
+from lcl_torch.data.truth import fit_to_images, once_per_image
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
-from lcl_torch.runtime.engine import Engine
+from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.progress import say
-from lcl_torch.structures.boxes import GroundTruth
 from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, class_key
 
-
-@dataclass(frozen=True)
-class Listing:
-    """What a reader found, before any image is opened."""
-
-    layout: str
-    root: Path
-    names: list[str]  # image files, relative to the root
-    tags: Tags
-    truth: GroundTruth | None = None
-    protocol: str = "voc"  # how AP is computed on `truth`: voc07, voc, coco or ilsvrc
-    split: str | None = None
-    skipped: Skipped = field(default_factory=dict)
-    scanned: bool = False  # whether any new file or folder below the root would be read as data
-    fractional: bool = False  # whether `truth` is in fractions of each image's width and height
-    sizes: np.ndarray | None = None  # [images, 2] int64: width and height as annotated, or zeros
-    image_ids: list[int] | None = None  # the numbers by which other tools' detections name each image
-    class_ids: dict[int, str] | None = None  # and each class
-    left_out: tuple[str, ...] = ()  # classes that `data.classes` did not pick
-    notes: list[str] = field(default_factory=list)  # sentences about what the user may not have meant
+if TYPE_CHECKING:  # these load torch, which `lcl-check` does without
+    from lcl_torch.runtime.engine import Engine
+    from lcl_torch.structures.boxes import GroundTruth
 
 
 class DataReader(Protocol):
@@ -52,12 +35,13 @@ class DataReader(Protocol):
 class Dataset:
     images: Images
     tags: Tags
-    truth: GroundTruth | None
+    truth: "GroundTruth | None"
     protocol: str
     skipped: Skipped
     notes: list[str] = field(default_factory=list)  # the summary's warnings
     copies: dict[str, str] = field(default_factory=dict)  # a file's name, and the image that it was merged with
     left_out: tuple[str, ...] = ()
+    boxed: np.ndarray | None = None  # [images] bool, as `Listing.boxed`
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Under a model's classes, matched by name. Others are dropped; those that were left out are unknown."""
@@ -71,55 +55,66 @@ class Dataset:
         return replace(self, tags=tags, truth=None if self.truth is None else self.truth.renumbered(labels=labels))
 
 
-def open_dataset(listing: Listing, engine: Engine, cache: Path | None = None) -> Dataset:
+def open_dataset(listing: Listing, engine: "Engine", cache: Path | None = None) -> Dataset:
+    """Read each image once and, where there are classes, print a summary."""
+    sources = [str(listing.root / name) for name in listing.names]
+    read, images, copies = settle(listing, *survey(listing.names, sources, engine, cache))
+    if listing.tags.classes:
+        say(describe(read, copies), engine.progress)
+    return Dataset(
+        images, read.tags, read.truth, read.protocol, read.skipped, read.notes, copies, read.left_out, read.boxed
+    )
+
+
+def settle(
+    listing: Listing, images: Images, rows: np.ndarray, unreadable: Skipped
+) -> tuple[Listing, Images, dict[str, str]]:
     """Drop unreadable images, and order the rest by content so that no result depends on file names or layout.
 
-    Where there are classes, copies of an image with different tags become one, and a summary is printed.
+    The arguments after `listing` are what `survey` gives. Where there are classes, copies of an image with different
+    tags become one: the last result names the image that each copy was merged with.
     """
-    sources = [str(listing.root / name) for name in listing.names]
-    images, rows, unreadable = survey(listing.names, sources, engine, cache)
     if not len(images):
         name, reason = next(iter(unreadable.items()))
         hint = "; if they lie elsewhere, pass data.root=FOLDER" if reason == MISSING and listing.tags.classes else ""
         raise UserError(f"None of the {len(unreadable)} images of {listing.root} can be read ({name}: {reason}){hint}.")
     order = np.lexsort((images.names, images.digests))
-    images, rows = images.select(order), rows[order]
-    position = np.full(len(listing.names), -1)
-    position[rows] = np.arange(len(rows))
-    truth, notes = listing.truth, list(listing.notes)
-    if truth is not None:
-        notes += size_notes(images, None if listing.sizes is None else listing.sizes[rows])
-        truth, box_notes = fit_to_images(truth.renumbered(images=position), images, listing.fractional)
-        notes += box_notes
-    tags, skipped = listing.tags.select(rows), listing.skipped | unreadable
-    data = Dataset(images, replace(tags, group=np.arange(len(tags))), truth, listing.protocol, skipped, notes)
-    if tags.classes:
-        data = _without_empty_classes(_without_copies(replace(data, tags=tags, left_out=listing.left_out)))
-        data = replace(data, notes=data.notes + tag_notes(data.tags))
-        say(describe(listing, data), engine.progress)
-    return data
+    images, listing = images.select(order), replace(listing.select(rows[order]), skipped=listing.skipped | unreadable)
+    listing = fit_to_images(listing, images.sizes)
+    if not listing.tags.classes:
+        return replace(listing, tags=replace(listing.tags, group=np.arange(len(images)))), images, {}
+    listing, images, copies = _without_copies(listing, images)
+    listing = _without_empty_classes(listing)
+    return listing.noting(*tag_notes(listing.tags)), images, copies
 
 
-def _without_copies(data: Dataset) -> Dataset:
+def refuse_unlearnable(tags: Tags, root: Path) -> None:
+    if odd := next((name for name in tags.classes if printable(name) != name), None):
+        raise UserError(f"The class {printable(odd)} of {root} is not named in UTF-8: rename it.")
+    if not len(tags.pairs):
+        raise UserError(
+            f"No readable image of {root} has a tag, so there is nothing to learn: "
+            "check data.path, data.split and data.background."
+        )
+
+
+def _without_copies(listing: Listing, images: Images) -> tuple[Listing, Images, dict[str, str]]:
     """A merged image has the first of its names."""
-    names, notes = data.images.names, list(data.notes)
-    into, tags = merge_copies(data.images, data.tags)
+    names = images.names
+    into, tags = merge_copies(images, listing.tags)
     kept = np.unique(into, return_index=True)[1]
     copies = {names[row]: names[kept[into[row]]] for row in np.setdiff1d(np.arange(len(names)), kept)}
-    said_empty = (np.diff(data.tags.stated.indptr) == 0) & (data.tags.rest == ABSENT)
+    said_empty = (np.diff(listing.tags.stated.indptr) == 0) & (listing.tags.rest == ABSENT)
     if disputed := [names[row] for row in np.flatnonzero(said_empty & np.isin(into, tags.pairs[:, 0]))]:
-        notes.append(f"Given as empty, but a copy has a tag, which counts: {some(disputed)}.")
-    truth = None if data.truth is None else once_per_image(data.truth, into)
-    return replace(data, images=data.images.select(kept), tags=tags, truth=truth, notes=notes, copies=copies)
+        listing = listing.noting(f"Given as empty, but a copy has a tag, which counts: {some(disputed)}.")
+    boxes = listing.boxes and once_per_image(listing.boxes, into)
+    return listing.merged(into, tags, boxes), images.select(kept), copies
 
 
-def _without_empty_classes(data: Dataset) -> Dataset:
+def _without_empty_classes(listing: Listing) -> Listing:
     """Annotation files often declare classes that they never use."""
-    used = [data.tags.classes[label] for label in np.unique(data.tags.pairs[:, 1])]
-    unused = sorted(set(data.tags.classes) - set(used))
-    if not unused:
-        return data
-    tags, labels = data.tags.with_classes(used)
-    truth = None if data.truth is None else data.truth.renumbered(labels=labels)
+    used = [listing.tags.classes[label] for label in np.unique(listing.tags.pairs[:, 1])]
+    if not (unused := sorted(set(listing.tags.classes) - set(used))):
+        return listing
     note = f"Left out {counted(len(unused), 'class', 'classes')} with no image: {some(unused)}."
-    return replace(data, tags=tags, truth=truth, notes=[*data.notes, note])
+    return listing.with_classes(used).noting(note)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from lcl_torch.data.dataset import Listing
+from lcl_torch.data.listing import Listing
 from lcl_torch.data.readers import DataSource
 from lcl_torch.errors import require_at_least
 from lcl_torch.runtime.cache import cache_folder

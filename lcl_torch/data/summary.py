@@ -2,34 +2,20 @@
 
 import re
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lcl_torch.data.listing import Listing
 from lcl_torch.data.wording import counted, some
-from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, class_key
-
-if TYPE_CHECKING:
-    from lcl_torch.data.dataset import Dataset, Listing
+from lcl_torch.structures.tags import UNKNOWN, Tags, class_key
 
 FEW_IMAGES = 10
-SOUNDS_LIKE = {
-    "background": {"background", "bg", "blank", "clean", "empty", "good", "healthy", "negative", "negatives", "neg"}
-    | {"no", "no defect", "no finding", "none", "normal", "nothing", "ok", "other", "pass", "-"},
-    "ignore": {"?", "n/a", "na", "nan", "null", "todo", "unknown", "unlabeled", "unlabelled", "unsorted", "unsure"},
-}
 
 
 def tag_notes(tags: Tags) -> list[str]:
     if not tags.classes:
         return []
     notes = []
-    for setting, words in SOUNDS_LIKE.items():
-        if names := [name for name in tags.classes if class_key(name.replace("_", " ")) in words]:
-            meaning = "nothing here" if setting == "background" else "not looked at"
-            notes.append(
-                f'Taken as a class: {some(names)}. If it means "{meaning}", pass data.{setting}=[{some(names, 99)}].'
-            )
     shown_in = dict(zip(tags.classes, tags.images_of, strict=True))
     if few := [f"{name} ({len(images)})" for name, images in shown_in.items() if len(images) < FEW_IMAGES]:
         notes.append(f"Fewer than {FEW_IMAGES} images, so expect poor results: {some(few)}.")
@@ -48,28 +34,31 @@ def tag_notes(tags: Tags) -> list[str]:
     return notes
 
 
-def describe(listing: "Listing", data: "Dataset") -> str:
-    tags, split = data.tags, f", split {listing.split}" if listing.split else ""
+def describe(listing: Listing, copies: dict[str, str]) -> str:
+    tags, split = listing.tags, f", split {listing.split}" if listing.split else ""
     lines = [f"Read {counted(len(tags), 'image')} of {listing.root} (layout {listing.layout}{split})"]
     counts = np.bincount(tags.pairs[:, 1], minlength=len(tags.classes))
     classes = [f"{tags.classes[label]} {counts[label]:,}" for label in np.argsort(-counts, kind="stable")]
     lines.append(f"  {counted(len(classes), 'class', 'classes')}: {some(classes, 30)}")
-    partly_known = (tags.rest == UNKNOWN) | ((tags.stated == UNKNOWN).sum(axis=1) > 0)
-    empty = (tags.rest == ABSENT) & ~partly_known
+    unstated = (tags.stated != 0).sum(axis=1) < len(tags.classes)
+    partly_known = ((tags.rest == UNKNOWN) & unstated) | ((tags.stated == UNKNOWN).sum(axis=1) > 0)
+    empty = ~partly_known
     empty[tags.pairs[:, 0]] = False
     lines.append(f"  {counted(int(empty.sum()), 'image')} with none of the classes")
     if partly_known.any():
         lines.append(f"  {counted(int(partly_known.sum()), 'image')} in which some class is unknown")
     if (groups := len(np.unique(tags.group))) < len(tags):
         lines.append(f"  {counted(groups, 'group')} (copies of an image share one)")
-    if data.truth is not None:
-        lines.append(f"  {counted(len(data.truth), 'true box', 'true boxes')}, for scoring only")
-    if data.copies:
-        lines.append(
-            f"  {counted(len(data.copies), 'copy', 'copies')} merged with the same image: {some(data.copies, 2)}"
-        )
+    if listing.boxes is not None:
+        unboxed = int((~listing.boxed[np.unique(tags.pairs[:, 0])]).sum())
+        partly = f"; {counted(unboxed, 'tagged image')} not wholly boxed" if unboxed else ""
+        lines.append(f"  {counted(len(listing.boxes), 'true box', 'true boxes')}, for scoring only{partly}")
+    if copies:
+        lines.append(f"  {counted(len(copies), 'copy', 'copies')} merged with the same image: {some(copies, 2)}")
+    if listing.in_other_splits:
+        lines.append(f"  {counted(listing.in_other_splits, 'file')} of other splits")
     by_reason = defaultdict(list)
-    for name, reason in data.skipped.items():
+    for name, reason in listing.skipped.items():
         by_reason[reason.partition(":")[0]].append(name)
     lines += [f"  {len(names):,} skipped ({reason}): {some(names, 2)}" for reason, names in by_reason.items()]
-    return "\n".join(lines + [f"  Warning: {note}" for note in data.notes])
+    return "\n".join(lines + [f"  Warning: {note}" for note in listing.notes])

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from lcl_torch.data.cells import from_text
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import Images
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.class_names import near_miss, unmatched
 from lcl_torch.evaluation.image_names import match_images
-from lcl_torch.outputs.spreadsheet import from_text
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.progress import say
 from lcl_torch.structures.boxes import Boxes

@@ -171,3 +171,25 @@ def write_box_table(path):
 
 BOX_WRITERS = [write_voc, write_coco, write_yolo, write_studio, write_box_table]
 WRITERS = [write_folders, write_table, *BOX_WRITERS]
+
+
+def mask(file, *boxes):
+    image = Image.new("L", (WIDTH, HEIGHT))
+    for box in boxes or [(2, 4, 12, 14)]:
+        image.paste(255, box)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    image.save(file)
+
+
+def lay_out(path, images, files=None):
+    """`images` names different photos, with spaces between them; a name that starts with ! is a mask."""
+    for name in images.split():
+        mask(path / name[1:]) if name[0] == "!" else picture(path / name, like=name)
+    for name, content in (files or {}).items():
+        write(path / name, content if isinstance(content, str | bytes) else json.dumps(content))
+    return path
+
+
+def reading_of(data):
+    """As in `a.jpg=cat+dog b.jpg=`, sorted by name."""
+    return " ".join(f"{name}={'+'.join(tags)}" for name, tags in sorted(tags_of(data, name=str).items()))

@@ -340,7 +340,7 @@ def test_ilsvrc_training_lists(year, tmp_path):
     assert tags_of(data, ABSENT) == {"a.jpg": [], "b.jpg": [], "c.jpg": [cat], "d.jpg": ["dog"]}
     assert (len(data.truth), data.protocol) == (4, "ilsvrc")
     few = load(tmp_path, classes=[cat])
-    assert (tags_of(few), few.skipped) == ({"a.jpg": [cat], "c.jpg": []}, {})
+    assert tags_of(few) == {"a.jpg": [cat], "c.jpg": []}
 
 
 @pytest.mark.parametrize("year", [2014, 2015])

@@ -57,7 +57,7 @@ def test_a_folder_for_each_split(writer, tmp_path):
     assert tags_of(data) == TAGS
     assert all(name.startswith("valid/") for name in data.images.names)
     assert tags_of(load(tmp_path)) == {"e.jpg": ["bird"]}
-    assert "one of train, valid" in refusal(tmp_path, split="test")
+    assert "one of train, val" in refusal(tmp_path, split="test")
 
 
 @pytest.mark.parametrize("writer", WRITERS[1:])
@@ -68,19 +68,12 @@ def test_a_folder_that_only_wraps_a_data_set_is_not_a_class(writer, tmp_path):
     assert "several data sets (second, unpacked)" in refusal(tmp_path)
 
 
-@pytest.mark.parametrize("inner", ["images", "pets", "unpacked/train", "train"])
+@pytest.mark.parametrize("inner", ["images", "animals", "pets", "unpacked/train", "train"])
 def test_class_folders_further_down(inner, tmp_path):
     scenes.write_folders(tmp_path / "pets" / inner)
     if inner == "train":
         write(tmp_path / "pets/scripts/resize.py", "")
     assert tags_of(load(tmp_path / "pets")) == TAGS
-
-
-def test_one_class_with_folders_in_it(tmp_path):
-    scenes.write_folders(tmp_path / "animals")
-    data = load(tmp_path)
-    assert data.tags.classes == ("animals",)
-    assert "If the folders in it are the classes" in data.notes[0]
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -103,7 +96,7 @@ def test_stray_files_do_not_hide_class_folders(tmp_path):
     write(tmp_path / "cat" / "a.xml", scenes.voc_xml(BOXES["a.jpg"]))
     picture(tmp_path / "cover.jpg")
     data = load(tmp_path)
-    assert (tags_of(data), data.skipped) == (TAGS, {"cover.jpg": "not in a class folder"})
+    assert (tags_of(data), set(data.skipped)) == (TAGS, {"cover.jpg", "classes.txt", "info.json", "cat/a.xml"})
 
 
 @pytest.mark.parametrize(
@@ -117,7 +110,7 @@ def test_a_failed_export_does_not_turn_its_images_folder_into_a_class(writer, fi
 
 def test_a_table_that_was_passed_over_is_mentioned(tmp_path):
     write(scenes.write_folders(tmp_path) / "survey.csv", "image,tags")
-    assert "to read survey.csv instead" in load(tmp_path).notes[0]
+    assert list(load(tmp_path).skipped) == ["survey.csv"]
 
 
 def test_the_format_can_be_named(tmp_path):
@@ -142,9 +135,8 @@ def test_background_and_ignore_name_folders(tmp_path):
     scenes.write_folders(tmp_path)
     (tmp_path / "_background").rename(tmp_path / "Good")
     picture(tmp_path / "unknown" / "e.jpg")
-    notes = " ".join(load(tmp_path).notes)
-    assert "data.background=[Good]" in notes
-    assert "data.ignore=[unknown]" in notes
+    assert "data.background=[Good]" in refusal(tmp_path)
+    assert load(tmp_path, background=[], ignore=[]).tags.classes == ("cat", "dog", "Good", "unknown")
     data = load(tmp_path, background=["good", "emtpy"], ignore="unknown")
     assert (tags_of(data), data.skipped) == (TAGS, {"unknown/e.jpg": "not looked at"})
     assert any("data.background names emtpy" in note for note in data.notes)
@@ -233,7 +225,7 @@ def test_the_summary_tells_what_was_read_and_what_will_hurt(tmp_path, capsys):
         "1 row with no tag",
         "1 skipped (the file does not exist): gone.jpg",
         "1 class with no image: bird",
-        "Not in the table, so not used: 1 image (d.jpg)",
+        "1 skipped (the annotations do not name it): d.jpg",
         "Fewer than 10 images",
         "cannot tell them apart: cat + collar",
     ):

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lcl_torch.data.cells import as_text
 from lcl_torch.data.readers import DataSource
-from lcl_torch.outputs.spreadsheet import as_text
 from lcl_torch.structures.tags import UNKNOWN, class_key
 from tests.readers import scenes
 from tests.readers.scenes import BOXES, TAGS, boxes_of, load, picture, refusal, tags_of, write
@@ -50,6 +50,14 @@ FORMS = {
     "0/1 as floats": WIDE.replace("0", "0.0").replace("1", "1.0"),
     "0/1 with exponents": WIDE.replace("1", "1.00E+00"),
     "true and false": WIDE.replace("1", "TRUE").replace("0", "False"),
+    "no header": ROWS,
+    "a heading of its own for the images": "shot,tags\n" + ROWS,
+    "bars": CLEAN.replace(";", "|"),
+    "spaces between tags that also stand alone": CLEAN.replace(";", " "),
+    "commas between tags that also stand alone": CLEAN.replace("cat;dog", '"cat, dog"'),
+    "lists without quotation marks": 'image,tags\na.jpg,[cat]\nb.jpg,"[cat, dog]"\nc.jpg,[dog]\nd.jpg,[]\n',
+    "lists of NumPy and R": """image,tags\na.jpg,"('cat',)"\nb.jpg,['cat' 'dog']\nc.jpg,"c(""dog"")"\nd.jpg,none\n""",
+    "1 and -1": WIDE.replace("0", "-1"),
     "crosses": WIDE.replace("1", "x").replace("0", ""),
     "0/1 beside counts": "image,cat,dog,Count,notes\na.jpg,1,0,1,\nb.jpg,1,1,1,hm\nc.jpg,0,1,1,\nd.jpg,0,0,0,\n",
     "0/1 beside pandas' index": ",image,cat,dog\n0,a.jpg,1,0\n1,b.jpg,1,1\n2,c.jpg,0,1\n3,d.jpg,0,0\n",
@@ -57,18 +65,17 @@ FORMS = {
 REFUSED = {
     "": "is empty",
     "image,tags\n": "a header but no rows",
-    ROWS: "has no header",
-    "shot,tags\n" + ROWS: "set data.image_column to one of shot, tags",
+    "a.jpg,1,0\n": "has no header",
+    "shot,tags\n" + ROWS.replace(".jpg", ""): "set data.image_column to one of shot, tags",
     "image,animal\n" + ROWS: "data.tag_column=NAME",
     "image,count\na.jpg,1\nb.jpg,0\n": "no column of tags among image, count",
     "image,cat,dog\na.jpg,1,0\nb.jpg,1,3\n": "has '3' under dog",
-    "image,cat\na.jpg,1\nb.jpg,-1\n": "has '-1' under cat",
     "image,label,category\na.jpg,cat,pet\n": "set data.tag_column to one of label, category",
     "image,tags\na.jpg,cat\n\n,dog\n": "Row 4 of",
     'image,tags\na.jpg,"cat\nb.jpg,dog\n': "quotation mark that is never closed",
     "image,tags,place\na.jpg,cat,dog,park\n": "more cells than the header",
     'image,tags\na.jpg,cat\nb.jpg,"cat, dog"\n': "data.tag_separator=','",
-    'image,label\na.jpg,"[{""x"": 1}]"\n': "export as JSON",
+    'image,label\na.jpg,"[{""x"": 1}]"\n': "nested data under label",
     "image,tags\nx.jpg,cat\n": "data.root=FOLDER",
     "image,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,2,3,\n": "only some of a box's four numbers",
     "image,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,2,3,far\n": "'far' under ymax",
@@ -143,7 +150,7 @@ def test_a_missing_image_is_never_replaced_by_its_namesake(tmp_path):
     data = load(write(tmp_path / "tags.csv", "image,tags\nD:/dogs/1.jpg,dog\nD:/cats/1.jpg,cat\n"))
     assert (tags_of(data), list(data.skipped)) == ({"1.jpg": ["cat"]}, ["D:/dogs/1.jpg"])
     picture(tmp_path / "dogs" / "1.jpg", like="another")
-    assert "does not exist" in refusal(write(tmp_path / "tags.csv", "image,tags\n1.jpg,dog\n"))
+    assert "any of cats/1.jpg, dogs/1.jpg" in refusal(write(tmp_path / "tags.csv", "image,tags\n1.jpg,dog\n"))
 
 
 def test_accents_as_macos_stores_them(tmp_path):

@@ -5,16 +5,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lcl_torch.data.dataset import Listing
 from lcl_torch.data.limits import MAX_CLASSES
+from lcl_torch.data.listing import Listing
+from lcl_torch.data.readers.assembly import assemble
 from lcl_torch.data.readers.choices import choose
+from lcl_torch.data.readers.class_names import with_words
+from lcl_torch.data.readers.doubts import special_names, with_lists_parted
 from lcl_torch.data.readers.layouts import READERS, read_layout
-from lcl_torch.data.readers.request import Request, split_kind
+from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.splits import split_in
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 
 Names = list[Any] | str | int | None  # a class may be called 7
-TABLE_SETTINGS = ("image_column", "tag_column", "group_column", "tag_separator", "encoding")
+# Settings that only some layouts can use.
+OWN_SETTINGS = {
+    "image_column": ("table",),
+    "tag_column": ("table", "label_studio"),
+    "group_column": ("table",),
+    "class_level": ("folders",),
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class DataSource:
     group_column: str | None = None
     tag_separator: str | None = None
     encoding: str | None = None
+    class_level: int | None = None
 
     def read(self, default_split: str) -> Listing:
         """`default_split` applies to layouts that have splits."""
@@ -43,19 +54,29 @@ class DataSource:
         path, root = _existing(self.path, "path"), None if self.root is None else _existing(self.root, "root")
         if root and not root.is_dir():
             raise UserError(f"data.root {root} is not a folder.")
-        for_tables: dict[str, Any] = {name: value for name in TABLE_SETTINGS if (value := getattr(self, name))}
-        wanted, classes = self.split or default_split, _names(self.classes)
-        request = Request(wanted, bool(self.split), root=root, classes=classes, **for_tables)
-        listing = read_layout(path, "table" if for_tables and self.format == "auto" else self.format, request)
-
-        if for_tables and listing.layout != "table":
-            raise UserError(f"data.{next(iter(for_tables))} is for tables, but {path} is read as {listing.layout}.")
-        if self.split and listing.split is None:
+        request = Request(
+            self.split or default_split,
+            bool(self.split),
+            format=self.format,
+            root=root,
+            classes=_names(self.classes) or (),
+            background=_names(self.background),
+            ignore=_names(self.ignore),
+            **{name: getattr(self, name) for name in (*OWN_SETTINGS, "tag_separator", "encoding")},
+        )
+        rows = read_layout(path, request)
+        for setting, layouts in OWN_SETTINGS.items():
+            if getattr(self, setting) is not None and rows.layout not in layouts:
+                wanted = "tables" if "table" in layouts else "class folders"
+                raise UserError(f"data.{setting} is for {wanted}, but {path} is read as {rows.layout}.")
+        rows = assemble(with_words(with_lists_parted(rows, request), request), path, request)
+        if self.split and rows.split is None:
             raise UserError(f"data.split={self.split} was given, but {path} has no splits.")
-        if not listing.names:
-            reasons = f" that can be used ({some(sorted(set(listing.skipped.values())))})" if listing.skipped else ""
+        if not rows.names:
+            reasons = f" that can be used ({some(sorted(set(rows.skipped.values())))})" if rows.skipped else ""
             raise UserError(f"{path} holds no images{reasons}.")
-        listing = choose(_name_split(listing, wanted), classes, _names(self.background), _names(self.ignore))
+        background, ignore, notes = special_names(rows, request, learning=default_split == "train")
+        listing = choose(_name_split(rows.noting(*notes), request.split), request.classes, background, ignore)
         if not listing.names:
             raise UserError(f"Every image of {path} is marked as not looked at.")
         if len(listing.tags.classes) > MAX_CLASSES:
@@ -73,17 +94,15 @@ def _existing(given: str, setting: str) -> Path:
     return path
 
 
-def _names(given: Names) -> tuple[str, ...]:
-    return () if given is None else tuple(map(str, given if isinstance(given, list | tuple) else [given]))
+def _names(given: Names) -> tuple[str, ...] | None:
+    return None if given is None else tuple(map(str, given if isinstance(given, list | tuple) else [given]))
 
 
 def _name_split(listing: Listing, wanted: str) -> Listing:
     """The split names the folder of an evaluation, so it is the user's word where possible, and never a path."""
     if listing.split is None or listing.split == wanted:
         return listing
-    if split_kind(listing.split) == (split_kind(wanted) or ""):
+    if split_in(listing.split) == (split_in(wanted) or ""):
         return replace(listing, split=wanted)
     split = re.sub(r"\W", "_", listing.split)
-    return replace(
-        listing, split=split, notes=[*listing.notes, f"There is no split {wanted}: read {split}, the only one."]
-    )
+    return replace(listing, split=split).noting(f"There is no split {wanted}: read {split} in its place.")

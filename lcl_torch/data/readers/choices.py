@@ -6,12 +6,11 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from lcl_torch.data.dataset import Listing
+from lcl_torch.data.listing import Listing
+from lcl_torch.data.readers.doubts import BACKGROUND
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags, class_key
-
-BACKGROUND = "_background"  # needs no setting
 
 
 def choose(listing: Listing, classes: Sequence[str], background: Sequence[str], ignore: Sequence[str]) -> Listing:
@@ -45,27 +44,13 @@ def choose(listing: Listing, classes: Sequence[str], background: Sequence[str], 
     unseen[tagged] = False
     skipped = listing.skipped | {listing.names[row]: "not looked at" for row in np.flatnonzero(unseen)}
 
-    tags, moved = replace(tags, rest=rest).with_classes([tags.classes[i] for i in np.flatnonzero(role == "classes")])
-    truth = None if listing.truth is None else listing.truth.renumbered(labels=moved)
-    left_out = tuple(listing.tags.classes[label] for label in np.flatnonzero(role == "left out"))
-    chosen = replace(listing, left_out=left_out, tags=tags, truth=truth, skipped=skipped, notes=notes)
-    return _select(chosen, _says_anything(tags))
+    left_out = tuple(tags.classes[label] for label in np.flatnonzero(role == "left out"))
+    chosen = replace(listing, left_out=left_out, tags=replace(tags, rest=rest), skipped=skipped, notes=notes)
+    chosen = chosen.with_classes([tags.classes[label] for label in np.flatnonzero(role == "classes")])
+    return chosen.select(_says_anything(chosen.tags))
 
 
 def _says_anything(tags: Tags) -> np.ndarray:
     return np.flatnonzero(
         (tags.rest == ABSENT) | (((tags.stated == PRESENT) + (tags.stated == ABSENT)).sum(axis=1) > 0)
-    )
-
-
-def _select(listing: Listing, rows: np.ndarray) -> Listing:
-    position = np.full(len(listing.names), -1)
-    position[rows] = np.arange(len(rows))
-    return replace(
-        listing,
-        names=[listing.names[row] for row in rows],
-        tags=listing.tags.select(rows),
-        truth=None if listing.truth is None else listing.truth.renumbered(images=position),
-        sizes=None if listing.sizes is None else listing.sizes[rows],
-        image_ids=None if listing.image_ids is None else [listing.image_ids[row] for row in rows],
     )

@@ -1,17 +1,14 @@
-"""COCO: one JSON file of images, categories and annotations for each split."""
+"""COCO: one JSON file of images, categories and annotations for each split. COCO Camera Traps too."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
 
-from lcl_torch.data.dataset import Listing
-from lcl_torch.data.readers.collector import Collector, class_name, stated_size
-from lcl_torch.data.readers.files import child_named, load_json, mentions, reading, with_suffix
-from lcl_torch.data.readers.finder import ImageFinder
-from lcl_torch.data.readers.request import Request, split_kind
-from lcl_torch.data.wording import counted, some
-from lcl_torch.errors import UserError
+from lcl_torch.data.readers.files import child_named, head, load_json, mentions, reading, with_suffix
+from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.rows import Collector, Rows, class_name, stated_size
+from lcl_torch.data.wording import counted
+from lcl_torch.structures.tags import ABSENT, UNKNOWN
 
 MOST_FILES = 50  # more JSON files than this are one for each image, which is not COCO
 
@@ -24,41 +21,28 @@ def _files(path: Path) -> list[Path]:
 
 
 def recognises(path: Path) -> bool:
-    return bool(_files(path)) or (path.is_file() and path.suffix.lower() == ".json")
+    """Any JSON file that is given and has COCO's words, so that what it lacks is named."""
+    if path.is_file() and path.suffix.lower() == ".json":
+        listed = head(path).lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"[")
+        return mentions(path, b'"image_id"', b'"bbox"') if listed else mentions(path, b'"images"', b'"annotations"')
+    return bool(_files(path))
 
 
-def _split_of(file: Path) -> str | None:
-    return next((word for word in re.split(r"[_.\- ]", file.stem) if split_kind(word)), None)
-
-
-def read(path: Path, request: Request) -> Listing:
-    files = [path] if path.is_file() else _files(path)
-    if not files:
-        raise UserError(f"{path} holds no COCO file.")
-    splits = {_split_of(file): file for file in files}
-    if len(files) > 1 and (None in splits or len(splits) < len(files)):
-        raise UserError(f"{path} holds several COCO files ({some([f.name for f in files])}): pass one as data.path.")
-    split = None if None in splits else request.choose_split([name for name in splits if name], path)
-    file = splits[split]
+def read(path: Path, request: Request) -> Rows:
+    file, split = request.choose_file([path] if path.is_file() else _files(path), path, "COCO file")
     content = load_json(file)
     with reading(file, "a COCO file"):
         found, image_ids, class_ids, notes = _collect(content)
-
     home = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
-    root = request.root or home
-    finder = _finder(root, [root / file.parent.name] if root == home != file.parent else [], split, list(found.rows))
-    prefix = "" if finder.root == root else Path(os.path.relpath(finder.root, root)).as_posix() + "/"
-    names = [name if name.startswith("/") else prefix + name for name in finder.locate(list(found.rows))]
+    root, words = request.root or home, re.split(r"[_.\- ]", file.stem)
+    folders = (
+        *(folder / word for word in words if word for folder in (root, root / "images")),
+        root / "data",
+        file.parent,
+    )
     numbered = all(type(number) is int for number in (*image_ids, *class_ids))
     ids = {"image_ids": image_ids, "class_ids": class_ids} if numbered else {}
-    return found.listing("coco", root, names, protocol="coco", split=split, notes=notes + finder.notes, **ids)
-
-
-def _finder(root: Path, further: list[Path], split: str | None, names: list[str]) -> ImageFinder:
-    """File names are relative to a folder that COCO does not record: take the usual one that has the most."""
-    folders = [root / split, root / "images" / split] if split else []
-    finders = [ImageFinder(folder) for folder in (root, *folders, root / "images", root / "data", *further)]
-    return max(finders, key=lambda finder: sum(finder.exists(finder.clean(name)) for name in names[:1000]))
+    return found.rows("coco", home, [file], protocol="coco", split=split, notes=notes, folders=folders, **ids)
 
 
 def _id(value: Any) -> Any:
@@ -75,8 +59,16 @@ def _collect(content: Any) -> tuple[Collector, list[Any], dict[Any, str], list[s
         if class_ids.setdefault(_id(category["id"]), name) != name:
             raise ValueError(f"two categories have the id {category['id']}")
     found, rows = Collector(class_ids.values()), dict[Any, int]()
+    annotated = {_id(entry["image_id"]) for entry in content["annotations"]}
+    says_empty = any(
+        not entry.get("bbox") and class_ids.get(_id(entry["category_id"]), "").lower() == "empty"
+        for entry in content["annotations"]
+    )
     for image in content["images"]:
-        row = found.image(image["file_name"].strip(), stated_size(image.get("width"), image.get("height")))
+        size, place = stated_size(image.get("width"), image.get("height")), image.get("location")
+        # In a camera-trap file, an empty image has the category `empty`, so one with none has not been looked at.
+        rest = UNKNOWN if says_empty and _id(image["id"]) not in annotated else ABSENT
+        row = found.image(image["file_name"].strip(), size, rest, group="" if place is None else str(place))
         if rows.setdefault(_id(image["id"]), row) != row:
             raise ValueError(f"two images have the id {image['id']}")
     orphans = 0

@@ -2,38 +2,47 @@
 
 import json
 import mmap
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 from zipfile import BadZipFile
 
-from lcl_torch.data.images import is_hidden
+from lcl_torch.data.images import is_hidden, suffix_of
 from lcl_torch.data.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_SMALL_FILE_BYTES
 from lcl_torch.errors import UserError
 
 MALFORMED = (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, ElementTree.ParseError, BadZipFile)
 
 
+def _entries(folder: Path, wanted: Callable[[os.DirEntry[str]], bool]) -> list[Path]:
+    """Only the wanted ones become paths, which are slow to make and to sort."""
+    entries = os.scandir(folder) if folder.is_dir() else ()
+    return [folder / name for name in sorted(e.name for e in entries if wanted(e) and not is_hidden(e.name))]
+
+
 def children(folder: Path) -> list[Path]:
     """What is visible in a folder; nothing if it is not one."""
-    return sorted(child for child in folder.iterdir() if not is_hidden(child.name)) if folder.is_dir() else []
+    return _entries(folder, lambda entry: True)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [child for child in children(folder) if child.is_dir()]
+    return _entries(folder, lambda entry: Path(entry).is_dir() if entry.is_symlink() else entry.is_dir())
 
 
 def child_named(folder: Path, *names: str) -> Path | None:
     """The first of these lower-case names that the folder has, in any letter case."""
-    present = {child.name.lower(): child for child in children(folder)}
+    present = {child.name.lower(): child for child in _entries(folder, lambda entry: entry.name.lower() in names)}
     return next((present[name] for name in names if name in present), None)
 
 
 def with_suffix(path: Path, *suffixes: str) -> list[Path]:
     """The file itself, or the files in the folder, that have one of the suffixes."""
-    return [file for file in children(path) or [path] if file.suffix.lower() in suffixes and file.is_file()]
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in suffixes and path.is_file() else []
+    return _entries(path, lambda entry: suffix_of(entry.name) in suffixes and entry.is_file())
 
 
 def mentions(file: Path, *words: bytes) -> bool:
@@ -42,6 +51,12 @@ def mentions(file: Path, *words: bytes) -> bool:
         return False
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return all(content.find(word, 0, MAX_FILE_BYTES) >= 0 for word in words)
+
+
+def head(file: Path) -> bytes:
+    """Enough of a file to tell its kind."""
+    with file.open("rb") as stream:
+        return stream.read(2**16)
 
 
 def check_size(file: Path, size: int, limit: int) -> None:
@@ -78,8 +93,8 @@ def load_json(file: Path) -> Any:
         return json.loads(file.read_bytes())
 
 
-def load_xml(file: Path) -> ElementTree.Element:
-    with reading(file, "valid XML", MAX_SMALL_FILE_BYTES):
+def load_xml(file: Path, limit: int = MAX_SMALL_FILE_BYTES) -> ElementTree.Element:
+    with reading(file, "valid XML", limit):
         root = ElementTree.fromstring(file.read_bytes().lstrip())
     level = [root]
     for _ in range(MAX_NESTING):

@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lcl_torch.data.dataset import Listing
-from lcl_torch.data.readers.collector import Collector
 from lcl_torch.data.readers.files import reading, text_lines, with_suffix
-from lcl_torch.data.readers.finder import ImageFinder
+from lcl_torch.data.readers.finder import ImageFinder, stem_of
 from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.rows import Collector, Rows
 from lcl_torch.data.readers.voc import read_annotation
 from lcl_torch.errors import UserError
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, class_key
@@ -21,6 +20,7 @@ LISTS = ("ImageSets/DET", "*devkit*/data/det_lists", "data/det_lists", "det_list
 TRAINING_LIST = re.compile(r"train_(?:(pos|part|neg)_)?(\d+)\.txt", re.IGNORECASE)
 # A partial positive shows the class, but not every instance has a box.
 STATES = {"1": PRESENT, "0": PRESENT, "-1": ABSENT, "pos": PRESENT, "part": PRESENT, "neg": ABSENT}
+CLASSES = 200
 FULLY_ANNOTATED = "ILSVRC2014_train"  # these training images have boxes for all classes
 
 
@@ -32,20 +32,37 @@ def _devkit_file(path: Path, pattern: str) -> Path | None:
     return _first(path, *(folder + pattern for folder in DEVKIT))
 
 
+def _class_map(path: Path) -> Path | None:
+    return _devkit_file(path, "map_det.txt") or _devkit_file(path, "meta_det.mat")
+
+
+def _classes(file: Path) -> list[tuple[str, int, str]]:
+    """WordNet id, number and name. The devkit of 2014 has them only for MATLAB, followed by their hypernyms."""
+    with reading(file, "a list of WordNet id, number and name"):
+        if file.suffix == ".txt":
+            return [(wnid, int(number), " ".join(words)) for wnid, number, *words in _rows(file)]
+        from scipy.io.matlab import MatReadError, loadmat
+
+        try:
+            synsets = loadmat(file, squeeze_me=True)["synsets"].reshape(-1)
+        except MatReadError as error:
+            raise ValueError(error) from error
+        classes = [(str(synset["WNID"]), int(synset[0]), str(synset["name"])) for synset in synsets]
+        return [entry for entry in classes if entry[1] <= CLASSES]
+
+
 def recognises(path: Path) -> bool:
-    return path.is_dir() and bool(_devkit_file(path, "map_det.txt") or _first(path, *LISTS))
+    return path.is_dir() and bool(_class_map(path) or _first(path, *LISTS))
 
 
 def _rows(file: Path) -> Iterator[list[str]]:
     return (line.split() for line in text_lines(file) if line)
 
 
-def read(path: Path, request: Request) -> Listing:
-    class_map = _devkit_file(path, "map_det.txt")
-    if class_map is None:
-        raise UserError(f"{path} lacks the ILSVRC devkit's data/map_det.txt: unpack the devkit into it.")
-    with reading(class_map, "a list of WordNet id, number and name"):
-        rows = [(wnid, int(number), " ".join(words)) for wnid, number, *words in _rows(class_map)]
+def read(path: Path, request: Request) -> Rows:
+    if (class_map := _class_map(path)) is None:
+        raise UserError(f"{path} lacks the ILSVRC devkit's data/map_det.txt or data/meta_det.mat: unpack it there.")
+    rows = _classes(class_map)
     by_wnid, by_number = {wnid: name for wnid, _, name in rows}, {number: name for _, number, name in rows}
     lists = _first(path, *LISTS) or path
     training = [file for file in sorted(lists.iterdir()) if TRAINING_LIST.fullmatch(file.name)]
@@ -59,18 +76,31 @@ def read(path: Path, request: Request) -> Listing:
     pictures = _first(root, f"Data/DET/{kind}", f"ILSVRC*_DET_{kind}", kind) or root
 
     found, image_ids = Collector(by_wnid.values()), None
+    # The blacklist of the classification task lies beside that of detection.
+    blacklist = _devkit_file(path, "*_det_*blacklist*.txt") or _devkit_file(path, "blacklist*.txt")
     if kind == "train":
         _read_training(training, xmls, by_wnid, by_number, {class_key(name) for name in request.classes}, found)
     elif xmls is None:
         raise UserError(f"{path} lacks the validation boxes, Annotations/DET/val or ILSVRC2013_DET_bbox_val.")
     else:
-        image_ids = _read_validation(splits[split], xmls, _devkit_file(path, "*blacklist*.txt"), by_wnid, found)
-    finder, prefix = ImageFinder(pictures), "".join(f"{part}/" for part in pictures.relative_to(root).parts)
-    stems = list(found.rows)
-    names = [prefix + (file or f"{stem}.JPEG") for stem, file in zip(stems, finder.find(stems), strict=True)]
-    return found.listing(
-        "ilsvrc", root, names, protocol="ilsvrc", split=split, image_ids=image_ids, class_ids=by_number
-    )
+        image_ids = _read_validation(splits[split], xmls, blacklist, by_wnid, found)
+    files = [class_map, *training, *splits.values(), *filter(None, [blacklist])]
+    files += [xmls / f"{stem}.xml" for stem in found.names] if xmls else []
+    found.names[:] = _image_files(found.names, root, pictures, request)
+    details = {"split": split, "image_ids": image_ids, "class_ids": by_number, "located": True}
+    return found.rows("ilsvrc", root, files, protocol="ilsvrc", **details)
+
+
+def _image_files(stems: list[str], root: Path, pictures: Path, request: Request) -> list[str]:
+    """The lists of 2014 leave out folders such as `ILSVRC2013_DET_train_extra0`. No two images share a name."""
+    prefix = "".join(f"{part}/" for part in pictures.relative_to(root).parts)
+    finder = ImageFinder(pictures, request)
+    files = [file and prefix + file for file in map(finder.respelled, stems)]
+    by_stem = {stem_of(file): file for file in ImageFinder(root, request).images} if None in files else {}
+    return [
+        file or by_stem.get(stem.rpartition("/")[2]) or f"{prefix}{stem}.JPEG"
+        for stem, file in zip(stems, files, strict=True)
+    ]
 
 
 def _read_training(
@@ -86,7 +116,7 @@ def _read_training(
     for file in lists:
         kind, number = TRAINING_LIST.findall(file.name)[0]
         if int(number) not in by_number:
-            raise UserError(f"{file} is the list of class {number}, which map_det.txt does not have.")
+            raise UserError(f"{file} is the list of class {number}, which the devkit does not have.")
         name = by_number[int(number)]
         for stem, *flag in _rows(file) if not wanted or class_key(name) in wanted else ():
             if (state := STATES.get(kind or "".join(flag))) is None:
@@ -98,7 +128,7 @@ def _read_training(
     for stem, names in present.items() if xmls else ():
         if xmls and (file := xmls / f"{stem}.xml").is_file():
             listed = {wnid: name for wnid, name in by_wnid.items() if name in names}
-            read_annotation(file).add_to(found, found.rows[stem], listed)
+            read_annotation(file).add_to(found, found.image(stem), listed)
 
 
 def _read_validation(

@@ -6,14 +6,12 @@ not show the class: it keeps its wrong tag and has no true box.
 
 from pathlib import Path
 
-import numpy as np
-import torch
-
-from lcl_torch.data.dataset import Listing
-from lcl_torch.data.images import DECODE_ERRORS, decode, is_hidden, list_images
+from lcl_torch.data.images import SUFFIXES, is_hidden, list_images
+from lcl_torch.data.readers.files import with_suffix
+from lcl_torch.data.readers.masks import mask_boxes
+from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.rows import Collector, Rows
 from lcl_torch.errors import UserError
-from lcl_torch.structures.boxes import GroundTruth
-from lcl_torch.structures.tags import Tags
 
 MASKS = "GroundTruth"
 SUBSET = "100"  # `Car100` is the hundred images of `Car` that papers report on
@@ -27,41 +25,27 @@ def _class_folders(path: Path) -> list[Path]:
 
 
 def recognises(path: Path) -> bool:
-    return path.is_dir() and bool(_class_folders(path))
+    """The images lie beside `GroundTruth`, and not in further folders."""
+    return path.is_dir() and any(with_suffix(folder, *SUFFIXES) for folder in _class_folders(path))
 
 
-def read(path: Path, split: str) -> Listing:
+def read(path: Path, request: Request) -> Rows:
     """Where a class has its full folder and its subset, the subset is read, unless the split is `all`."""
     folders = _class_folders(path)
     if not folders:
         raise UserError(f"{path} is not an Object Discovery folder: no class folder in it has a {MASKS} folder.")
     by_class: dict[str, Path] = {}
-    for folder in sorted(folders, reverse=split == "all"):  # the last of a class wins
+    for folder in sorted(folders, reverse=request.split == "all"):  # the last of a class wins
         by_class[folder.name.removesuffix(SUBSET) or folder.name] = folder
 
-    names, classes, boxes = [], [], []
+    found, used = Collector(), []
     for name, folder in by_class.items():
         masks = {Path(mask).stem: folder / MASKS / mask for mask in list_images(folder / MASKS)}
         for image in (folder / file for file in list_images(folder) if "/" not in file):
-            names.append(image.relative_to(path).as_posix())
-            classes.append([name])
-            boxes.append(_mask_box(masks[image.stem]) if image.stem in masks else None)
-    tags = Tags.from_names(classes)
-    shown = tags.pairs[np.array([box is not None for box in boxes], bool)]
-    truth = GroundTruth(
-        torch.tensor(shown[:, 0]),
-        torch.tensor(shown[:, 1]),
-        torch.tensor([box for box in boxes if box], dtype=torch.float32).reshape(-1, 4),
-        torch.zeros(len(shown), dtype=torch.bool),
-    )
-    return Listing("object_discovery", path, names, tags, truth, split="all" if split == "all" else None, scanned=True)
-
-
-def _mask_box(file: Path) -> tuple[int, int, int, int] | None:
-    """The box around all of a mask's foreground, which may be stored as 1 or as 255."""
-    try:
-        mask = decode(str(file)).convert("L")
-    except DECODE_ERRORS as error:
-        raise UserError(f"{file} is not a readable mask: {error}.") from error
-    brightest = int(np.asarray(mask).max())
-    return mask.point(lambda value: 2 * value > brightest).getbbox()
+            found.tag(row := found.image(image.relative_to(path).as_posix()), name)
+            if image.stem in masks:
+                used.append(masks[image.stem])
+                for box in mask_boxes(used[-1], whole=True):
+                    found.box(row, name, box)
+    split = "all" if request.split == "all" else None
+    return found.rows("object_discovery", path, used, split=split, scanned=True, located=True)

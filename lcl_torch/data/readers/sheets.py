@@ -2,7 +2,6 @@
 
 import csv
 import re
-import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,16 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
+from lcl_torch.data.cells import from_text
 from lcl_torch.data.images import SUFFIXES, suffix_of
-from lcl_torch.data.limits import MAX_CELLS, MAX_FILE_BYTES
-from lcl_torch.data.readers.files import check_size, reading
+from lcl_torch.data.limits import MAX_CELLS
+from lcl_torch.data.readers.files import reading
+from lcl_torch.data.readers.records import record_rows
+from lcl_torch.data.readers.workbooks import cell_text, visible_sheets
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
-from lcl_torch.outputs.spreadsheet import from_text
 from lcl_torch.structures.tags import class_key
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", *WORKBOOK_SUFFIXES)
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 50  # the header is sought in this many
 CHUNK_ROWS = 256  # few enough to stay in the processor's cache
@@ -41,15 +42,11 @@ class Column:
     values: list[str]  # stripped
     codes: np.ndarray  # [rows] integers, into `values`
 
-    @classmethod
-    def of(cls, heading: str, cells: Sequence[str]) -> "Column":
-        seen = dict(zip(dict.fromkeys(cells), count()))
-        codes = np.fromiter(map(seen.__getitem__, cells), np.int64, len(cells))
-        return cls(heading, list(seen), codes)
-
-    def select(self, rows: np.ndarray) -> "Column":
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Column(self.heading, [self.values[code] for code in used.tolist()], codes)
+    def paired(self, other: "Column") -> "Column":
+        """The two columns' cells side by side, with a NUL between them."""
+        pairs, codes = np.unique(self.codes.astype(np.int64) * len(other.values) + other.codes, return_inverse=True)
+        left, right = (own.tolist() for own in np.divmod(pairs, len(other.values)))
+        return Column("", [f"{self.values[a]}\0{other.values[b]}" for a, b in zip(left, right, strict=True)], codes)
 
     def first_row(self, value: str) -> int:
         return int(np.argmax(self.codes == self.values.index(value)))
@@ -60,6 +57,7 @@ class Sheet:
     file: Path
     columns: list[Column]
     numbers: np.ndarray  # [rows]: as a spreadsheet shows them
+    width: int  # of the header; a row may have more cells
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -69,9 +67,6 @@ class Sheet:
         """Empty where a column has none."""
         return [column.heading for column in self.columns]
 
-    def select(self, rows: np.ndarray) -> "Sheet":
-        return Sheet(self.file, [column.select(rows) for column in self.columns], self.numbers[rows])
-
     def place(self, row: int) -> str:
         return f"Row {self.numbers[row]} of {self.file}"
 
@@ -79,14 +74,22 @@ class Sheet:
 def read_sheet(file: Path, image_headings: Collection[str], encoding: str | None) -> Sheet:
     """The table under the first row that has one of `image_headings`, which are heading keys."""
     with reading(file, "a table"):
-        is_workbook = file.suffix.lower() in WORKBOOK_SUFFIXES
-        rows = _workbook_rows(file, image_headings) if is_workbook else _text_rows(file, image_headings, encoding)
+        is_text = file.suffix.lower() not in (*WORKBOOK_SUFFIXES, ".json", ".jsonl", ".ndjson")
+        if is_text:
+            rows = _text_rows(file, image_headings, encoding)
+        else:
+            rows = (
+                _workbook_rows(file, image_headings) if file.suffix.lower() in WORKBOOK_SUFFIXES else record_rows(file)
+            )
         top = list(islice(rows, TITLE_ROWS))
         start = _header_row(top, image_headings)
-        if start is None:
+        if start is not None:
+            sheet = _gather(file, top[start], chain(top[start + 1 :], rows), start + 2)
+        elif header := _implied_header(top):
+            sheet = _gather(file, header, chain(top, rows), 1)
+        else:
             raise UserError(f"{file} {_why_no_header(top)}.")
-        sheet = _gather(file, top[start], chain(top[start + 1 :], rows), start + 2)
-    for column in () if is_workbook else sheet.columns:
+    for column in sheet.columns if is_text else ():
         for value in column.values:
             if "\n" in value and _SWALLOWED_ROW.search(value):
                 raise UserError(f"{sheet.place(column.first_row(value))} has a quotation mark that is never closed.")
@@ -116,11 +119,22 @@ def _gather(file: Path, header: list[str], rows: Iterator[list[str]], first_numb
         raise UserError(f"{file} has a header but no rows.")
     headings = chain((from_text(cell.strip()) for cell in header), repeat(""))
     columns = zip(headings, map(list, seen), map(np.concatenate, codes), strict=False)
-    return Sheet(file, [Column(*column) for column in columns], np.array(numbers))
+    return Sheet(file, [Column(*column) for column in columns], np.array(numbers), len(header))
 
 
 def _names_image(row: Sequence[str]) -> bool:
     return any(suffix_of(cell.strip()) in SUFFIXES for cell in row)
+
+
+def _implied_header(top: list[list[str]]) -> list[str] | None:
+    """The two forms that are published without one: a name and its tags, and Keras RetinaNet's boxes."""
+    rows = [row for row in top if _filled(row)]
+    if not rows or not all(_names_image(row[:1]) for row in rows):
+        return None
+    if max(map(len, rows)) == 2:
+        return ["image", "tags"]
+    boxes = all(len(row) == 6 and re.fullmatch(r"[\d. ]*", "".join(row[1:5])) for row in rows)
+    return ["image", "x1", "y1", "x2", "y2", "class"] if boxes and not any(row[5].isdecimal() for row in rows) else None
 
 
 def _why_no_header(top: list[list[str]]) -> str:
@@ -128,7 +142,7 @@ def _why_no_header(top: list[list[str]]) -> str:
     if not rows:
         return "is empty"
     if _names_image(rows[0]):
-        return "has no header: add a first row that names the columns, as in image,tags"
+        return "has no header: add a first row that names the columns, as in image,tags, or pass another data.path"
     return f"has no column of images: set data.image_column to one of {some(max(rows, key=_filled), 10)}"
 
 
@@ -141,7 +155,10 @@ def _header_row(rows: Sequence[Sequence[str]], image_headings: Collection[str]) 
     top = rows[:TITLE_ROWS]
     found = [at for at, row in enumerate(top) if any(heading_key(cell) in image_headings for cell in row)]
     data = next((at for at, row in enumerate(top) if _names_image(row)), len(top))
-    found = [at for at in found if at < data] or found[:1]
+    above = [at for at in range(data) if _filled(top[at])][-1:] if data < len(top) else []
+    # Whatever its words are, the row above the first image is the header if it is as wide.
+    above = [at for at in above if _filled(top[at]) >= max(2, _filled(top[data]))]
+    found = [at for at in found if at < data] + above or found[:1]
     return max(reversed(found), key=lambda at: _filled(top[at]), default=None)
 
 
@@ -169,27 +186,14 @@ def _text_rows(file: Path, image_headings: Collection[str], encoding: str | None
 
 def _workbook_rows(file: Path, image_headings: Collection[str]) -> Iterator[list[str]]:
     """The one visible sheet that has a column of images, or else the first."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            check_size(file, sum(member.file_size for member in archive.infolist()), MAX_FILE_BYTES)
-    try:
-        with CalamineWorkbook.from_path(file) as book:
-            names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-                for name in names
-            }
-    except CalamineError as error:
-        raise ValueError(error) from error
-    texts = {name: [[_cell_text(cell) for cell in row] for row in rows] for name, rows in sheets.items()}
-    tables = [name for name, rows in texts.items() if _header_row(rows, image_headings) is not None]
+    sheets = {name: ([cell_text(cell) for cell in row] for row in rows) for name, rows in visible_sheets(file).items()}
+    tops = {name: list(islice(rows, TITLE_ROWS)) for name, rows in sheets.items()}
+    tables = [name for name, top in tops.items() if _header_row(top, image_headings) is not None]
     if len(tables) > 1:
-        raise UserError(f"{file} has images on several sheets ({some(tables)}): save the one to use on its own.")
-    return iter(texts[(tables or names)[0]])
-
-
-def _cell_text(cell: object) -> str:
-    """Workbooks hold every number as a float."""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+        tables = [name for name in tables if any(map(_names_image, tops[name]))] or tables
+    if len(tables) > 1:
+        raise UserError(
+            f"{file} has images on several sheets ({some(tables)}): save the one to use on its own, as data.path."
+        )
+    name = (tables or list(sheets))[0]
+    return chain(tops[name], sheets[name])

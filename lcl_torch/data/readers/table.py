@@ -1,31 +1,27 @@
-"""A table with a column of images: which columns mean what, and the listing that they make."""
+"""A table with a column of images, and the rows that it gives."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 
-from lcl_torch.data.dataset import Listing
+from lcl_torch.data.cells import from_text
+from lcl_torch.data.listing import BoxRows
 from lcl_torch.data.readers import table_tags
 from lcl_torch.data.readers.files import with_suffix
-from lcl_torch.data.readers.finder import ImageFinder
-from lcl_torch.data.readers.request import Request, split_kind
+from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.rows import LARGEST_FRACTION, Rows, group_numbers
 from lcl_torch.data.readers.sheets import TABLE_SUFFIXES, Column, Sheet, heading_key, read_sheet
+from lcl_torch.data.readers.splits import split_in
+from lcl_torch.data.readers.table_columns import IMAGE_HEADINGS, SPLIT_FLAG, Roles, roles_of
+from lcl_torch.data.readers.table_tags import Statements
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
-from lcl_torch.outputs.spreadsheet import from_text
-from lcl_torch.structures.boxes import GroundTruth
-from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, classes_of
+from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags, class_key, classes_of
 
-# Each in order of preference.
-TABLE_NAMES = ("tags", "labels", "annotations", "_annotations", "_classes", "boxes")
-IMAGE_HEADINGS = ["image", "imagepath", "filepath", "path", "filename", "file", "imagefile", "imagename", "images"]
-IMAGE_HEADINGS += ["img", "photo", "picture", "imageid"]
-TAG_HEADING = re.compile(r"(tags?|labels?|class|classes|classname|category|categories|species|keywords?)\d*")
-BOX_HEADINGS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom"))
+TABLE_NAMES = ("tags", "labels", "annotations", "_annotations", "_classes", "boxes")  # in order of preference
 
 
 def _tables(path: Path, names: Sequence[str]) -> list[Path]:
@@ -33,153 +29,160 @@ def _tables(path: Path, names: Sequence[str]) -> list[Path]:
     return next(filter(None, ([file for file in files if file.stem.lower() == name] for name in names)), [])
 
 
+def is_ours(path: Path) -> bool:
+    """A folder with a table that was made for this program."""
+    return path.is_dir() and bool(_tables(path, TABLE_NAMES[:1]))
+
+
+def can_be(file: Path) -> bool:
+    return file.suffix.lower() in (*TABLE_SUFFIXES, ".json")
+
+
+def is_submission(name: str) -> bool:
+    """Kaggle's example of an answer has the shape of a table of tags."""
+    return "submission" in name.rpartition("/")[2].lower()
+
+
 def recognises(path: Path) -> bool:
-    """A table that was given itself, or made for this program."""
-    return path.suffix.lower() in (*TABLE_SUFFIXES, ".txt") if path.is_file() else bool(_tables(path, TABLE_NAMES[:1]))
+    """A table that was given itself, or has a usual name. Beside `train.csv`, `labels.csv` may list the classes."""
+    if path.is_file():
+        return can_be(path) or path.suffix.lower() == ".txt"
+    return bool(_tables(path, TABLE_NAMES)) and not any(
+        split_in(f.stem) == "train" for f in with_suffix(path, *TABLE_SUFFIXES)
+    )
 
 
-def lies_in(path: Path) -> bool:
-    """A table under a name that other tools give it."""
-    return bool(_tables(path, TABLE_NAMES))
+def read(path: Path, request: Request) -> Rows:
+    if path.is_file():
+        return _read(path, path.parent, None, request)
+    files = [
+        path / name for name in request.files(path) if name.lower().endswith(TABLE_SUFFIXES) and not is_submission(name)
+    ]
+    named = _tables(path, TABLE_NAMES) if is_ours(path) or recognises(path) else []
+    return read_one_of(named or [file for file in files if file.parent == path] or files, path, request)
 
 
-def read(path: Path, request: Request) -> Listing:
-    files = [path] if path.is_file() else _tables(path, TABLE_NAMES) or with_suffix(path, *TABLE_SUFFIXES)
-    if len(files) != 1:
-        have = f"several tables ({some([file.name for file in files])})" if files else "no table"
-        raise UserError(f"{path} holds {have}: pass one as data.path.")
-    image_headings = [heading_key(request.image_column)] if request.image_column else IMAGE_HEADINGS
-    sheet = read_sheet(files[0], image_headings, request.encoding)
-    keys = [heading_key(heading) for heading in sheet.headings]
-    image_at = next(keys.index(key) for key in image_headings if key in keys)
-    group_at = _named(sheet, request.group_column, "group_column")[0] if request.group_column else None
-    split_at = keys.index("split") if "split" in keys else None
-    sheet, split = (sheet, None) if split_at is None else _one_split(sheet, split_at, request)
+def read_one_of(files: list[Path], home: Path, request: Request) -> Rows:
+    """`files` are rivals, or a table for each split."""
+    if len(files) > 1 and sum(split_in(file.stem) == "train" for file in files) == 1:
+        files = [file for file in files if split_in(file.stem)]
+    file, split = request.choose_file(files, home, "table") if len(files) != 1 else (files[0], split_in(files[0].stem))
+    return _read(file, home, split, request)
 
-    written = sheet.columns[image_at]
+
+def _read(file: Path, home: Path, split: str | None, request: Request) -> Rows:
+    """`split` is the one that the file is named for. A column of splits counts before it."""
+    headings = [heading_key(request.image_column)] if request.image_column else IMAGE_HEADINGS
+    sheet = read_sheet(file, headings, request.encoding)
+    roles = roles_of(sheet, request)
+    names, splits, image = _images(sheet, roles)  # `image` is [rows]
+    said = _statements(sheet, roles, request)
+    classes, labels = classes_of(said.names)
+
+    rest = np.full(len(names), said.rest)
+    rest[image[said.unseen]] = UNKNOWN
+    tags = Tags.from_statements(classes, rest, image[said.row], labels[said.code], said.state)
+    if not roles.tags:  # a row in which every class is unknown has not been filled in
+        tags.rest[np.flatnonzero((tags.stated == UNKNOWN).sum(axis=1) == max(len(classes), 1))] = UNKNOWN
+    if roles.group is not None:
+        tags = replace(tags, group=_groups(sheet, sheet.columns[roles.group], image, names))
+    boxes = _boxes(sheet, roles, said, image, labels) if roles.box else None
+
+    notes = list(said.notes)
+    unused = (sheet.columns[at] for at in roles.others if at not in said.columns)
+    if headings := [column.heading or "one with no heading" for column in unused if any(column.values)]:
+        notes.append(f"Columns that are not used: {some(headings, 10)}.")
+    if empty := len(sheet) - len(said.unseen) - int(np.count_nonzero(np.bincount(said.row))):
+        notes.append(f"Taken as showing none of the classes: {counted(empty, 'row')} with no tag.")
+    fractional = boxes is not None and bool(boxes.xyxy.max() < LARGEST_FRACTION)  # as Open Images has them
+    if split and not splits:
+        request.choose_split([split], file)
+    details: dict[str, Any] = {
+        "split": split,
+        "fractional": fractional,
+        "notes": notes,
+        "files": (file,),
+        "folders": (file.parent,),
+    }
+    return Rows("table", home, names, tags, boxes, splits=splits, **details)
+
+
+def _images(sheet: Sheet, roles: Roles) -> tuple[list[str], list[str] | None, np.ndarray]:
+    """The images' names and splits, and each row's image. Two splits may each have their own `1.jpg`."""
+    written = sheet.columns[roles.image]
     if "" in written.values:
         raise UserError(f"{sheet.place(written.first_row(''))} names no image.")
-    finder = ImageFinder(request.root or sheet.file.parent)
-    files_of = Column.of(
-        written.heading, finder.locate([from_text(name) if name[0] == "'" else name for name in written.values])
-    )
-    names, image = files_of.values, files_of.codes[written.codes]  # `image` is [rows]
-
-    others = [at for at in range(len(keys)) if at not in (image_at, group_at, split_at)]
-    box_at = next(([keys.index(key) for key in four] for four in BOX_HEADINGS if set(four) <= set(keys)), None)
-    said, used = _statements(sheet, others, bool(box_at), request)
-    classes, labels = classes_of(said.names)
-    tags = _tags(classes, len(names), image[said.row], labels[said.code], said.state)
-    if group_at is not None:
-        tags = replace(tags, group=_groups(sheet, sheet.columns[group_at], image, names))
-    truth = _truth(sheet, box_at, keys, said, image, labels) if box_at else None
-
-    notes = finder.notes + said.notes
-    if not box_at and (unused := [sheet.headings[at] for at in others if at not in used and keys[at]]):
-        notes.append(f"Columns that are not used: {some(unused)}.")
-    if empty := len(sheet) - int(np.count_nonzero(np.bincount(said.row))):
-        notes.append(f"Taken as showing none of the classes: {counted(empty, 'row')} with no tag.")
-    if split is None and (unlisted := finder.others(names)):
-        notes.append(f"Not in the table, so not used: {counted(len(unlisted), 'image')} ({some(unlisted, 2)}).")
-    fractional = truth is not None and bool(truth.xyxy.max() <= 1)  # as Open Images has them
-    return Listing("table", finder.root, names, tags, truth, split=split, fractional=fractional, notes=notes)
-
-
-def _named(sheet: Sheet, name: str, setting: str) -> list[int]:
-    found = [at for at, heading in enumerate(sheet.headings) if heading and heading_key(heading) == heading_key(name)]
-    if not found:
-        have = some([heading for heading in sheet.headings if heading], 10)
-        raise UserError(f"{sheet.file} has no column {name}: set data.{setting} to one of {have}.")
-    return found
-
-
-def _one_split(sheet: Sheet, at: int, request: Request) -> tuple[Sheet, str | None]:
-    column = sheet.columns[at]
-    splits = [split_kind(value) or value for value in column.values]
-    if not request.split_given and not any(map(split_kind, splits)):
-        return sheet, None
-    split = request.choose_split(set(splits) - {""}, sheet.file)
-    return sheet.select(np.flatnonzero((np.array(splits) == split)[column.codes])), split
-
-
-def _tag_columns(sheet: Sheet, others: list[int], request: Request) -> list[int]:
-    """Several if they are numbered, as in `tag 1` and `tag 2`; none if there is a column for each class."""
-    if request.tag_column:
-        return _named(sheet, request.tag_column, "tag_column")
-    kinds: dict[str, list[int]] = {}
-    for at in others:
-        if match := TAG_HEADING.fullmatch(heading_key(sheet.headings[at])):
-            kinds.setdefault(match[1], []).append(at)
-    if len(kinds) > 1 and "tags" not in kinds:
-        rivals = some([sheet.headings[columns[0]] for columns in kinds.values()])
-        raise UserError(
-            f"{sheet.file} has several columns that could hold the tags: set data.tag_column to one of {rivals}."
+    written = replace(written, values=[from_text(name) if name[0] == "'" else name for name in written.values])
+    if roles.folder is not None:
+        joined = sheet.columns[roles.folder].paired(written)
+        written = replace(joined, values=[pair.lstrip("\0").replace("\0", "/") for pair in joined.values])
+    if roles.split is None:
+        return written.values, None, written.codes
+    column = sheet.columns[roles.split]
+    if flag := SPLIT_FLAG.fullmatch(heading_key(column.heading)):
+        other = "test" if flag["split"] == "train" else "train"
+        column = replace(
+            column, values=[flag["split"] if table_tags.mark_of(v) == PRESENT else other for v in column.values]
         )
-    found = kinds.get("tags") or next(iter(kinds.values()), [])
-    # `class 1` and `class 2` may as well be 0/1 columns.
-    if len(found) > 1 and all(
-        value.casefold() in table_tags.MARKS for at in found for value in sheet.columns[at].values
-    ):
-        return []
-    return found
+    joined = column.paired(written)
+    pairs = [pair.split("\0") for pair in joined.values]
+    splits = [split for split, _ in pairs]
+    return [name for _, name in pairs], splits if any(splits) else None, joined.codes
 
 
-def _statements(
-    sheet: Sheet, others: list[int], boxes: bool, request: Request
-) -> tuple[table_tags.Statements, list[int]]:
-    """What the rows say, and the columns that say it."""
-    used = _tag_columns(sheet, others, request)
+def _statements(sheet: Sheet, roles: Roles, request: Request) -> Statements:
     last = max(at for at, heading in enumerate(sheet.headings) if heading)
-    beyond = [column for column in sheet.columns[last + 1 :] if any(column.values)]
-    if beyond and (boxes or last not in used):
-        row = beyond[0].first_row(next(filter(None, beyond[0].values)))
+    beyond = [at for at in range(last + 1, len(sheet.columns)) if any(sheet.columns[at].values)]
+    if any(at >= sheet.width for at in beyond) and (roles.box or last not in roles.tags):
+        column = sheet.columns[beyond[-1]]
+        row = column.first_row(next(filter(None, column.values)))
         raise UserError(f"{sheet.place(row)} has more cells than the header: put quotation marks around its lists.")
-    if used and boxes:
-        return table_tags.from_box_classes(sheet.columns[used[0]]), used
-    if used:  # a list that was typed without quotation marks runs on into further cells
-        return table_tags.from_tag_columns(
-            sheet, [sheet.columns[at] for at in used] + beyond, request.tag_separator
-        ), used
-    used = [] if boxes else table_tags.class_columns(sheet, others, request.classes)
-    if not used:
+    if roles.tags and roles.box:
+        return table_tags.from_box_classes(sheet.columns[roles.tags[0]])
+    if roles.tags:
+        run_on = _run_on(sheet, roles.tags, beyond, request) if last in roles.tags else []
+        said = table_tags.from_tag_columns(sheet, roles.tags + run_on, request.tag_separator)
+        return said if roles.state is None else table_tags.with_states(said, sheet, roles.state)
+    if roles.box or not (used := table_tags.class_columns(sheet, roles.others, request.classes)):
         have = some([heading for heading in sheet.headings if heading], 10)
         raise UserError(f"{sheet.file} has no column of tags among {have}: name it with data.tag_column=NAME.")
-    return table_tags.from_class_columns(sheet, [sheet.columns[at] for at in used], request.classes), used
+    return table_tags.from_class_columns(sheet, used, request.classes)
 
 
-def _tags(classes: list[str], count: int, image: np.ndarray, label: np.ndarray, state: np.ndarray) -> Tags:
-    tags = Tags.from_statements(classes, np.full(count, ABSENT), image, label, state)
-    blank = np.flatnonzero((tags.stated == UNKNOWN).sum(axis=1) == max(len(classes), 1))
-    tags.rest[blank] = UNKNOWN  # nobody has filled in these rows yet
-    return tags
+def _run_on(sheet: Sheet, tags: list[int], beyond: list[int], request: Request) -> list[int]:
+    """Cells past the last heading are a list that was typed without quotation marks, or somebody's remarks."""
+    if not beyond or request.tag_separator:
+        return beyond
+    known = {"", *map(class_key, table_tags.from_tag_columns(sheet, tags, None).names)}
+    strange = [(sheet.columns[at], v) for at in beyond for v in sheet.columns[at].values if class_key(v) not in known]
+    if strange and not request.tag_column:
+        column, value = strange[0]
+        raise UserError(
+            f"{sheet.place(column.first_row(value))} has {value[:60]!r} under no heading: pass data.tag_separator=';' "
+            f'if such cells are further tags, or "data.tag_column={sheet.headings[tags[0]]}" if they are remarks.'
+        )
+    return [] if strange else beyond
 
 
 def _groups(sheet: Sheet, column: Column, image: np.ndarray, names: list[str]) -> np.ndarray:
-    """[images]. An image with an empty cell is a group of its own."""
-    spellings, number = classes_of(column.values)
+    """[images]."""
     rows = np.flatnonzero(np.array([bool(value) for value in column.values])[column.codes])
-    given = number[column.codes[rows]]
-    group = len(spellings) + np.arange(len(names))
-    group[image[rows]] = given
-    if len(clash := rows[group[image[rows]] != given]):
+    codes = np.full(len(names), len(column.values))
+    codes[image[rows]] = column.codes[rows]
+    group = group_numbers([*column.values, ""], codes)
+    if len(clash := rows[group[image[rows]] != group_numbers([*column.values, ""], column.codes[rows])]):
         raise UserError(f"{sheet.place(int(clash[0]))} and a later row give {names[image[clash[0]]]} different groups.")
     return group
 
 
-def _truth(
-    sheet: Sheet, box_at: list[int], keys: list[str], said: table_tags.Statements, image: np.ndarray, labels: np.ndarray
-) -> GroundTruth | None:
-    corners = table_tags.box_corners(sheet, [sheet.columns[at] for at in box_at])
+def _boxes(sheet: Sheet, roles: Roles, said: Statements, image: np.ndarray, labels: np.ndarray) -> BoxRows | None:
+    corners = table_tags.box_corners(sheet, [sheet.columns[at] for at in roles.box], roles.sized)
     drawn = ~np.isnan(corners[:, 0])
-    if len(nameless := np.setdiff1d(np.flatnonzero(drawn), said.row)):
+    if len(nameless := np.flatnonzero(drawn & (np.bincount(said.row, minlength=len(drawn)) == 0))):
         raise UserError(f"{sheet.place(int(nameless[0]))} has a box but no class.")
     difficult = np.zeros(len(corners), bool)
-    if "difficult" in keys:
-        column = sheet.columns[keys.index("difficult")]
-        difficult = np.array([value.lower() in ("1", "true", "yes") for value in column.values])[column.codes]
+    if roles.difficult is not None:
+        column = sheet.columns[roles.difficult]
+        difficult = np.array([table_tags.mark_of(value) == PRESENT for value in column.values])[column.codes]
     row, code = said.row[drawn[said.row]], said.code[drawn[said.row]]
-    return (
-        GroundTruth(*map(torch.from_numpy, (image[row], labels[code], corners[row], difficult[row])))
-        if len(row)
-        else None
-    )
+    return BoxRows(image[row].astype(np.int64), labels[code], corners[row], difficult[row]) or None

@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from lcl_torch.data.dataset import Listing
+from lcl_torch.data.listing import BoxRows, Listing
 from lcl_torch.data.readers import DataSource
 from lcl_torch.errors import UserError
-from lcl_torch.structures.boxes import GroundTruth
 from lcl_torch.structures.tags import Tags, class_key
 
 VIEWS = ("left", "right")
@@ -50,9 +48,9 @@ class Voc6x2Source:
 
         tags, kept = Tags.from_names(list(tagged.values())), np.array(list(tagged))
         wanted = np.array([voc_label_of[class_key(name)] for name in tags.classes])
-        assert voc.truth is not None
-        truth = _boxes_of_entries(voc.truth, tags.pairs, kept, wanted)
-        return replace(voc, layout="voc6x2", names=[voc.names[row] for row in kept], tags=tags, truth=truth, skipped={})
+        assert voc.boxes is not None
+        truth = _boxes_of_entries(voc.boxes, tags.pairs, kept, wanted)
+        return replace(voc.select(kept), layout="voc6x2", tags=tags, boxes=truth, skipped={})
 
 
 def _read_lists(folder: Path) -> dict[Path, list[str]]:
@@ -62,11 +60,9 @@ def _read_lists(folder: Path) -> dict[Path, list[str]]:
     return {file: file.read_text(encoding="utf-8-sig", errors="replace").split() for file in files}
 
 
-def _boxes_of_entries(
-    truth: GroundTruth, entries: np.ndarray, voc_image: np.ndarray, voc_label: np.ndarray
-) -> GroundTruth:
+def _boxes_of_entries(truth: BoxRows, entries: np.ndarray, voc_image: np.ndarray, voc_label: np.ndarray) -> BoxRows:
     """Each (image, class) entry gets all the image's boxes of the VOC class, whichever way they face."""
     image, label = entries.T
-    matches = (voc_image[image, None] == truth.image.numpy()) & (voc_label[label, None] == truth.label.numpy())
+    matches = (voc_image[image, None] == truth.image) & (voc_label[label, None] == truth.label)
     entry, box = matches.nonzero()
-    return replace(truth[torch.from_numpy(box)], image=torch.tensor(image[entry]), label=torch.tensor(label[entry]))
+    return replace(truth[box], image=image[entry], label=label[entry])

@@ -1,23 +1,23 @@
 """YOLO: a text file of boxes for each image, and the class names in `data.yaml` or `classes.txt`."""
 
 import os
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
-from lcl_torch.data.dataset import Listing
 from lcl_torch.data.images import list_files, list_images
 from lcl_torch.data.limits import MAX_SMALL_FILE_BYTES
-from lcl_torch.data.readers.collector import Collector, class_name
 from lcl_torch.data.readers.files import child_named, mentions, reading, subfolders, text_lines, with_suffix
-from lcl_torch.data.readers.finder import ImageFinder
-from lcl_torch.data.readers.request import Request, split_kind
+from lcl_torch.data.readers.finder import ImageFinder, name_key, original_name
+from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.rows import LARGEST_FRACTION, Collector, Rows, class_name
+from lcl_torch.data.readers.splits import split_in, split_kind
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-LARGEST_FRACTION = 2  # a box may pass the edge, but a number above this is in pixels
 
 
 def _descriptions(path: Path) -> list[Path]:
@@ -40,10 +40,15 @@ def recognises(path: Path) -> bool:
     if labels and child_named(path, "images") and any(labels.rglob("*.txt")):
         return True  # even with no names, to say that they are lacking
     # Class folders often come with a list of their names too.
-    return bool(name_list) and any((path / name).with_suffix(".txt").is_file() for name in list_images(path)[:1000])
+    images = (path / name for name in list_images(path)[:1000]) if name_list else ()
+    return any(file.is_file() for image in images for file in _usual_labels(image, labels))
 
 
-def read(path: Path, request: Request) -> Listing:
+def _usual_labels(image: Path, labels: Path | None) -> list[Path]:
+    return [image.with_suffix(".txt"), *([labels / f"{image.stem}.txt"] if labels else [])]
+
+
+def read(path: Path, request: Request) -> Rows:
     descriptions, split, keypoints = _descriptions(path), None, False
     if len(descriptions) > 1:
         raise UserError(
@@ -63,12 +68,15 @@ def read(path: Path, request: Request) -> Listing:
         source, home = name_list, path
         classes = {number: name for number, name in enumerate(text_lines(source)) if name}
     else:
-        raise UserError(f"{path} has YOLO labels, but no data.yaml or classes.txt names their classes.")
+        raise UserError(
+            f"{path} has YOLO labels, but no data.yaml or classes.txt names their classes: "
+            "add one, or pass another data.format."
+        )
     if split is None:
         places, split = _usual_places(home, request)
 
     root = request.root or home
-    pairs = [pair for place in places for pair in _images_and_labels(place, home, request.root)]
+    pairs = [pair for place in places for pair in _images_and_labels(place, home, request)]
     found, unlabelled = Collector(classes.values()), []
     for image, labels in dict(pairs).items():
         name = Path(os.path.relpath(image, root)).as_posix()
@@ -77,13 +85,20 @@ def read(path: Path, request: Request) -> Listing:
             _read_labels(labels, classes, keypoints, found, row)
         else:
             unlabelled.append(name)
-    if pairs and len(unlabelled) == len(found.rows):
+    if pairs and len(unlabelled) == len(found.names):
         raise UserError(f"No image of {source} has a label file: the first would be {pairs[0][1]}.")
     note = (
         f"Taken as empty, as YOLO does, {counted(len(unlabelled), 'image')} with no label file: {some(unlabelled, 2)}."
     )
     details = {"split": split, "fractional": True, "class_ids": classes, "notes": [note] if unlabelled else []}
-    return found.listing("yolo", root, list(found.rows), **details)
+    files = [
+        source,
+        home / "obj.data",
+        *places,
+        *filter(_is_list, with_suffix(home, ".txt")),
+        *(labels for _, labels in pairs),
+    ]
+    return found.rows("yolo", root, files, located=True, **details)
 
 
 def _load(file: Path) -> Any:
@@ -105,9 +120,18 @@ def _classes(description: Any) -> dict[int, str]:
     }
 
 
+def _is_list(file: Path) -> bool:
+    return bool(split_kind(file.stem)) and not file.with_suffix(".jpg").exists()
+
+
 def _usual_places(home: Path, request: Request) -> tuple[list[Path], str | None]:
     images = child_named(home, "images") or home
     splits = {folder.name: folder for folder in subfolders(images) if split_kind(folder.name)}
+    # CVAT has a folder obj_SUBSET_data for each subset, and Darknet a list of images.
+    subsets = {match[1]: own for own in subfolders(home) if (match := re.fullmatch(r"obj_(.+)_data", own.name))}
+    lists = {file.stem: file for file in with_suffix(home, ".txt") if _is_list(file)}
+    splits = splits or (subsets if any(map(split_in, subsets)) else {}) or lists
+    splits = splits or {folder.name: folder for folder in subfolders(home) if split_kind(folder.name)}
     if not splits:
         return [images], None
     split = request.choose_split(splits, images)
@@ -129,7 +153,9 @@ def _resolve(entry: str, base: str, source: Path, root: Path | None) -> Path:
     last = inside[-1:] if split_kind(Path(entry).stem) or not any(split_kind(part) for part in entry.split("/")) else []
     # Roboflow writes ../train/images for a folder beside the file, whatever lies above it.
     roboflow = inside[:1] if entry.startswith("../") and len(inside) == 2 and split_kind(inside[0].parent.name) else []
-    for place in (*roboflow, written, *inside[:-1], *last):
+    # A copy of a data set is read in place of the original, which its absolute path still names.
+    copied = [home / entry] if Path(base).is_absolute() and _labels_for(home / entry, home).is_dir() else []
+    for place in (*roboflow, *copied, written, *inside[:-1], *last):
         if place.exists() or (root and _labels_for(place, home).is_dir()):
             return Path(os.path.normpath(place))
     raise UserError(f"{source} names {entry}, which is neither there nor below {home}.")
@@ -145,22 +171,32 @@ def _labels_for(images: Path, home: Path) -> Path:
     return images
 
 
-def _images_and_labels(place: Path, home: Path, root: Path | None) -> list[tuple[Path, Path]]:
+def _images_and_labels(place: Path, home: Path, request: Request) -> list[tuple[Path, Path]]:
     if place.is_file():
-        finder = ImageFinder(place.parent)
+        finder = ImageFinder(place.parent, request)
         images = [place.parent / name for name in finder.locate([line for line in text_lines(place) if line])]
-    elif root:  # the label files say which images are meant
+    elif root := request.root:  # the label files say which images are meant
         folder = next((f for f in (_labels_for(place, home), home / "labels") if f.is_dir()), place)
         files = [name for name in list_files(folder, {".txt"}) if name not in NAME_LISTS]
-        names = ImageFinder(root).locate([name[:-4] for name in files])
+        names = ImageFinder(root, request).locate([name[:-4] for name in files])
         return [(root / name, folder / file) for name, file in zip(names, files, strict=True)]
     else:
         images = [place / name for name in list_images(place)]
     homes = {folder: _labels_for(folder, home) for folder in {image.parent for image in images}}
+    beside = child_named(home, "labels") if place == home else None  # the images lie at the top, beside `labels`
     homes = {folder: labels if labels.is_dir() else folder for folder, labels in homes.items()}
-    by_stem = {(folder, file.stem): file for folder in set(homes.values()) for file in with_suffix(folder, ".txt")}
-    keys = [(homes[image.parent], image.stem) for image in images]
-    return [(image, by_stem.get(key) or key[0] / f"{key[1]}.txt") for image, key in zip(images, keys, strict=True)]
+    homes = {folder: beside if beside and labels == home else labels for folder, labels in homes.items()}
+    texts = [(folder, file) for folder in set(homes.values()) for file in with_suffix(folder, ".txt")]
+    # Label Studio percent-encodes the names of label files, and some tools keep the image's suffix in them.
+    by_stem = {(folder, name_key(original_name(file.stem))): file for folder, file in texts}
+    by_stem |= {(folder, file.stem): file for folder, file in texts}
+
+    def labels_of(image: Path) -> Path:
+        stems = (image.stem, name_key(original_name(image.stem)), name_key(image.name))
+        found = (by_stem.get((homes[image.parent], stem)) for stem in stems)
+        return next(filter(None, found), homes[image.parent] / f"{image.stem}.txt")
+
+    return [(image, labels_of(image)) for image in images]
 
 
 def _read_labels(file: Path, classes: dict[int, str], keypoints: bool, found: Collector, row: int) -> None:

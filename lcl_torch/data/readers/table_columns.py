@@ -1,0 +1,171 @@
+"""Which of a table's columns mean what. Headings are compared as keys: see `heading_key`."""
+
+import re
+from dataclasses import dataclass
+
+from lcl_torch.data.images import SUFFIXES, suffix_of
+from lcl_torch.data.readers.request import Request
+from lcl_torch.data.readers.sheets import Column, Sheet, heading_key
+from lcl_torch.data.readers.splits import split_kind
+from lcl_torch.data.readers.table_tags import is_marks
+from lcl_torch.data.wording import some
+from lcl_torch.errors import UserError
+
+# In order of preference.
+IMAGE_HEADINGS = ["image", "imagepath", "filepath", "path", "filename", "file", "imagefile", "imagename", "images"]
+IMAGE_HEADINGS += [
+    "img",
+    "photo",
+    "picture",
+    "imageid",
+    "imgpath",
+    "imgname",
+    "imgid",
+    "fname",
+    "photoid",
+    "idcode",
+    "id",
+]
+FOLDER_HEADINGS = ("relativepath", "folder", "subfolder", "directory", "dir")
+TAG_HEADING = re.compile(r"(tags?|labels?|class|classes|classname|category|categories|species|keywords?)\d*")
+RARER_TAG_HEADING = re.compile(
+    r".*(tags?|labels?|class(es)?|categor(y|ies)|species|attributes?)(names?|ids?)?|targets?|diagnosis|dx|breed"
+    r"|findings?|disease|defects?(type)?|(common|scientific)name"
+)
+SPLIT_HEADING = re.compile(r"(data)?(set|split)|subset|partition|usage|phase|stage|mode|fold|traintest(split)?")
+SPLIT_FLAG = re.compile(r"is(?P<split>train|val|test)(ing|id|idation|ingimage|ingimg)?")
+STATE_HEADING = re.compile(r"confidence|(is)?presen(t|ce)|count|(number|num|n)(of)?(individuals|animals)")
+VAGUE_STATE_HEADING = re.compile(r"(occurrence)?status|state|value|answer|exists|seen|visible|(is)?positive")
+CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom"))
+CORNER_AND_SIZE = (
+    ("x", "y", "w", "h"),
+    ("x", "y", "width", "height"),
+    ("bboxx", "bboxy", "bboxwidth", "bboxheight"),
+    ("xmin", "ymin", "width", "height"),
+    ("left", "top", "width", "height"),
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Each is a column's place in the sheet."""
+
+    image: int
+    folder: int | None  # of the image, where its name alone does not say
+    group: int | None
+    split: int | None
+    tags: list[int]  # empty if there is a column for each class
+    state: int | None  # whether the row's tag is present
+    box: list[int]
+    sized: bool  # whether the box's last two numbers are its width and height
+    difficult: int | None
+    others: list[int]
+
+
+def roles_of(sheet: Sheet, request: Request) -> Roles:
+    keys = dict(enumerate(map(heading_key, sheet.headings)))
+
+    def take(places: list[int]) -> int | None:
+        """The first of these columns, which then has no other role."""
+        return next((at for at in places if keys.pop(at, None) is not None), None)
+
+    group = take(_named(sheet, request.group_column, "group_column"))
+    tags = _named(sheet, request.tag_column, "tag_column")
+    image = take(_named(sheet, request.image_column, "image_column") or _image_columns(sheet, keys, tags))
+    if image is None:
+        raise UserError(f"{sheet.file} has no column of images: set data.image_column to one of {_have(sheet)}.")
+    free = {at: key for at, key in keys.items() if at not in tags}
+    bare = not any("/" in name or "\\" in name for name in sheet.columns[image].values[:100])
+    folder = take([at for at, key in free.items() if bare and key in FOLDER_HEADINGS])
+    split = take([at for at, key in free.items() if _is_split(key, sheet.columns[at])])
+    four = next((four for four in (*CORNERS, *CORNER_AND_SIZE) if set(four) <= set(keys.values())), ())
+    box = [next(at for at in keys if keys[at] == key) for key in four]
+    if box and all(is_marks(sheet.columns[at]) for at in box) and not _tag_columns(sheet, keys):  # left, right, ...
+        box = []
+    difficult = take([at for at, key in keys.items() if box and key in ("difficult", "isgroupof", "iscrowd")])
+    tags = tags or _tag_columns(sheet, {at: key for at, key in keys.items() if at not in box}, bool(request.classes))
+    others = [at for at in keys if at not in (*tags, *box)]
+    state = None if box or len(tags) != 1 else _state_column(sheet, image, tags[0], others)
+    others = [at for at in others if at != state]
+    return Roles(image, folder, group, split, tags, state, box, four in CORNER_AND_SIZE, difficult, others)
+
+
+def _have(sheet: Sheet) -> str:
+    return some([heading for heading in sheet.headings if heading], 10)
+
+
+def _named(sheet: Sheet, name: str | None, setting: str) -> list[int]:
+    if not name:
+        return []
+    found = [at for at, heading in enumerate(sheet.headings) if heading and heading_key(heading) == heading_key(name)]
+    if not found:
+        raise UserError(f"{sheet.file} has no column {name}: set data.{setting} to one of {_have(sheet)}.")
+    return found
+
+
+def _image_columns(sheet: Sheet, keys: dict[int, str], tags: list[int]) -> list[int]:
+    """A column of file names comes before a column of ids, whatever their headings are."""
+    known = sorted((at for at in keys if keys[at] in IMAGE_HEADINGS), key=lambda at: IMAGE_HEADINGS.index(keys[at]))
+    files = [at for at in keys if any(suffix_of(name) in SUFFIXES for name in sheet.columns[at].values[:3])]
+    files = [at for at in files if at not in tags and not re.search("mask|thumb|url", keys[at])]
+    return [at for at in known if at in files] + files + known
+
+
+def _is_split(key: str, column: Column) -> bool:
+    if SPLIT_FLAG.fullmatch(key):
+        return is_marks(column)
+    if key == "split":
+        return True
+    return (
+        bool(SPLIT_HEADING.fullmatch(key))
+        and any(column.values)
+        and all(map(split_kind, filter(None, column.values[:20])))
+    )
+
+
+def _tag_columns(sheet: Sheet, keys: dict[int, str], classes_named: bool = False) -> list[int]:
+    """Several if they are numbered, as in `tag 1` and `tag 2`; none if there is a column for each class."""
+    kinds: dict[str, list[int]] = {}
+    for at, key in keys.items():
+        if match := TAG_HEADING.fullmatch(key):
+            kinds.setdefault(match[1], []).append(at)
+    if not kinds:
+        kinds = {
+            key: [at]
+            for at, key in keys.items()
+            if RARER_TAG_HEADING.fullmatch(key) and not is_marks(sheet.columns[at])
+        }
+        if classes_named and sum(is_marks(sheet.columns[at]) for at in keys) > 1:
+            return []
+    if len(kinds) > 1 and "tags" not in kinds:
+        kinds = _words_for_numbers(sheet, kinds)
+    if len(kinds) > 1 and "tags" not in kinds:
+        rivals = some([sheet.headings[columns[0]] for columns in kinds.values()])
+        raise UserError(
+            f"{sheet.file} has several columns that could hold the tags: set data.tag_column to one of {rivals}."
+        )
+    found = kinds.get("tags") or next(iter(kinds.values()), [])
+    # `class 1` and `class 2` may as well be 0/1 columns.
+    return [] if len(found) > 1 and all(is_marks(sheet.columns[at]) for at in found) else found
+
+
+def _words_for_numbers(sheet: Sheet, kinds: dict[str, list[int]]) -> dict[str, list[int]]:
+    """Of two columns that say the same, as `label` and `class name` may, the one in words."""
+    columns = {kind: sheet.columns[places[0]] for kind, places in kinds.items()}
+    words = [kind for kind, column in columns.items() if not all(map(str.isdecimal, filter(None, column.values)))]
+    same = len(words) == 1 and all(
+        len(own.values) == len(own.paired(columns[words[0]]).values) for own in columns.values()
+    )
+    return {words[0]: kinds[words[0]]} if same else kinds
+
+
+def _state_column(sheet: Sheet, image: int, tag: int, others: list[int]) -> int | None:
+    """One that is named so, or the 0/1 column of a table that has a row for every image and every class."""
+    for at in others:
+        if STATE_HEADING.fullmatch(heading_key(sheet.headings[at])):
+            return at
+        if VAGUE_STATE_HEADING.fullmatch(heading_key(sheet.headings[at])) and is_marks(sheet.columns[at]):
+            return at
+    images, classes = (len(sheet.columns[at].values) for at in (image, tag))
+    marks = [at for at in others if is_marks(sheet.columns[at]) and len(sheet.columns[at].values) > 1]
+    return marks[0] if len(marks) == 1 and classes > 1 and len(sheet) == images * classes else None
