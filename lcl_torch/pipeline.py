@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from lcl_torch.audit import Review
-from lcl_torch.data.dataset import Dataset, open_dataset
+from lcl_torch.data.dataset import Dataset, open_dataset, refuse_unlearnable
 from lcl_torch.data.featureless import find_featureless
 from lcl_torch.data.sample import learning_sample
 from lcl_torch.detectors.thresholds import choose_thresholds
@@ -46,8 +46,7 @@ def train(job: TrainJob) -> Path:
             run.aim(job.out, listing)
             engine.each(lambda: [need.cache_key for need in _needs(job, backbone)])  # missing weights show here, early
             data = open_dataset(listing, engine, job.cache)
-            if not len(data.tags.pairs):
-                raise UserError(f"No readable image of {listing.root} has a tag, so there is nothing to learn.")
+            refuse_unlearnable(data.tags, listing.root)
             if job.tile:
                 _check_tiling(data, job.tile)
         return train_on(data, backbone, job, run)

@@ -59,7 +59,7 @@ class Run:
                 if place:
                     folder.keep_apart(place, setting, listing.root, listing.names, listing.scanned)
             images = (listing.root / name for name in listing.names)
-            folder.keep_inputs(out, [listing.root, *_inputs(job.config)], images)
+            folder.keep_inputs(out, [listing.root, *listing.files, *_inputs(job.config)], images)
             if data := job.config.get("data", {}).get("path"):
                 folder.keep_annotations(out, Path(str(data)).expanduser())
             if odd := next((name for name in listing.tags.classes if printable(name) != name), None):

@@ -99,6 +99,7 @@ class TrainingHashes:
             images=data.images.select(rows),
             tags=data.tags.select(rows),
             truth=None if data.truth is None else data.truth.within(rows),
+            boxed=None if data.boxed is None else data.boxed[rows],
             skipped=data.skipped | {data.images.names[row]: LEARNED for row in np.flatnonzero(learned)},
             notes=notes,
         )
