@@ -16,6 +16,7 @@ from lcl_torch.detectors.base import DEFINED
 from lcl_torch.localizers.base import Localization
 from lcl_torch.structures.instances import Instances
 from tests.conftest import ROOT, TINY_BACKBONE, overrides
+from tests.outputs_support import run_command
 from tests.test_pipeline import boxes_of
 
 ENTRY_POINTS = """
@@ -78,9 +79,7 @@ def assert_finds_the_shifted_corner(run):
 def test_the_command_finds_plugins_by_entry_point_and_their_model_loads(installed, demo, tmp_path):
     chosen = ["localizer=corner", "localizer.side=32", "refiners=[shift]", "refiners.shift.by=8", "detector=mean_box"]
     run = tmp_path / "run"
-    config.execute(
-        "train", config.compose_config("train", [f"data.path={demo}", f"out={run}", *chosen, *overrides(QUICK)])
-    )
+    assert run_command("train", f"data.path={demo}", f"out={run}", *chosen, *overrides(QUICK)) == 0
     assert "plugin_example" not in (run / "model" / "model.json").read_text()
     forget_example()
     assert_finds_the_shifted_corner(run)
