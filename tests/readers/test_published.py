@@ -11,7 +11,7 @@ PAIR = "train/a.jpg train/b.jpg test/a.jpg test/c.jpg"
 READ_PAIR = "train/a.jpg=cat train/b.jpg=dog"
 FLAT, READ_FLAT = "a.jpg b.jpg", "a.jpg=cat b.jpg=dog"
 LISTED, READ_LISTED = "images/a.jpg images/b.jpg images/c.jpg", "images/a.jpg=cat images/b.jpg=dog"
-STUDIO = '"annotation_id","annotator","choice","created_at","id","image","lead_time"\n'
+STUDIO = '"Annotation Id","Annotator","Choice","created_at","id","image","lead_time"\n'
 
 
 def lines(*records):
@@ -157,7 +157,7 @@ READ = {
         {
             "train-annotations-human-imagelabels.csv": "ImageID,Source,LabelName,Confidence\n"
             "a,verification,/m/01yrx,1\na,verification,/m/0bt9lr,0\nb,verification,/m/0bt9lr,1.0",
-            "class-descriptions.csv": "/m/01yrx,cat\n/m/0bt9lr,dog",
+            "class-descriptions.csv": "/m/01yrx;cat;\n/m/0bt9lr;dog;",
         },
         READ_FLAT,
     ),
@@ -334,6 +334,7 @@ DOUBTFUL = {
         {"label_2/1.txt": "Car 0 0", "label_2/2.txt": ""},
         {"format=folders": "image_2"},
     ),
+    "an empty table": ("train/a.jpg train/b.jpg", {"train/metadata.csv": ""}, {}),
     "labels for MATLAB": ("jpg/1.jpg jpg/2.jpg", {"imagelabels.mat": b"MATLAB"}, {"format=folders": "jpg"}),
     "another tool's JSON": (
         "shots/a.jpg shots/b.jpg",

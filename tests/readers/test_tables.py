@@ -203,6 +203,7 @@ def test_a_column_of_splits(table):
     file = table("image,tags,Split\na.jpg,cat,train\nb.jpg,dog,Valid\nc.jpg,dog,Train\n")
     assert tags_of(load(file)) == {"a.jpg": ["cat"], "c.jpg": ["dog"]}
     assert tags_of(load(file, "val")) == {"b.jpg": ["dog"]}
+    assert len(load(file, split="all").images) == 3
 
 
 def groups_of(data):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from lcl_torch.data.readers.files import child_named, head, load_json, reading
+from lcl_torch.data.readers.files import child_named, has_headings, load_json, reading
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows
 from lcl_torch.data.readers.sheets import heading_key, read_sheet
@@ -35,9 +35,7 @@ def recognises(path: Path) -> bool:
     if not (path.is_dir() or path.name.lower() in (PACKAGE, *(f"{name}.csv" for name in TABLES))):
         return False
     tables = _tables(path)
-    return {"media", "observations"} <= tables.keys() and b"mediaid" in head(tables["media"]).lower().replace(
-        b"\0", b""
-    )
+    return {"media", "observations"} <= tables.keys() and has_headings(tables["media"], b"mediaid")
 
 
 def _records(file: Path, heading: str, request: Request) -> Iterator[Record]:

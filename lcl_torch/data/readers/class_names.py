@@ -54,7 +54,9 @@ def _words(file: Path, ids: Sequence[str]) -> dict[str, str]:
         pairs = [[str(key), str(value)] for key, value in entries if isinstance(value, str | int)]
     else:
         lines = list(filter(None, text_lines(file)))
-        pairs = list(csv.reader(lines)) if file.suffix.lower() == ".csv" else [line.split(maxsplit=1) for line in lines]
+        pairs = [line.split(maxsplit=1) for line in lines]
+        if lines and file.suffix.lower() == ".csv":
+            pairs = [row[:2] for row in csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))]
         if file.suffix.lower() != ".csv" and not any(
             _ID.fullmatch(cell.rstrip(":,.")) for pair in pairs for cell in pair[:1]
         ):

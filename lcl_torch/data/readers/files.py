@@ -59,6 +59,12 @@ def head(file: Path) -> bytes:
         return stream.read(2**16)
 
 
+def has_headings(file: Path, *keys: bytes) -> bool:
+    """Whether a file starts with these words, however a spreadsheet has spelled them: `Media Id` has `mediaid`."""
+    start = head(file).lower().translate(None, b"\0 _-")
+    return all(key in start for key in keys)
+
+
 def check_size(file: Path, size: int, limit: int) -> None:
     if size > limit:
         raise UserError(f"{file} holds {size / 1e6:,.0f} MB, more than the limit of {limit / 1e6:,.0f} MB.")

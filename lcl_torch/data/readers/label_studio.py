@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lcl_torch.data.images import SUFFIXES, suffix_of
-from lcl_torch.data.readers.files import head, load_json, mentions, reading, with_suffix
+from lcl_torch.data.readers.files import has_headings, load_json, mentions, reading, with_suffix
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows, class_name
 from lcl_torch.data.readers.sheets import heading_key, read_sheet
@@ -32,8 +32,7 @@ Task = dict[str, Any]
 
 
 def _is_export(file: Path) -> bool:
-    start = head(file).replace(b"\0", b"")
-    if b"annotation_id" in start and (b"annotator" in start or b"lead_time" in start):
+    if has_headings(file, b"annotationid", b"annotator") or has_headings(file, b"annotationid", b"leadtime"):
         return not mentions(file, b'"categories"')
     return (
         file.suffix.lower() == ".json"
@@ -83,7 +82,9 @@ def _table_rows(file: Path, request: Request) -> list[Task]:
     with reading(file, "a Label Studio export"):
         values = [[json.loads(v) if v.startswith(('{"', "[{", '["', "[[")) else v for v in c.values] for c in columns]
     rows = zip(*(map(own.__getitem__, c.codes) for own, c in zip(values, columns, strict=True)), strict=True)
-    return [{c.heading: cell for c, cell in zip(columns, row, strict=True) if cell != ""} for row in rows]
+    own = {heading_key(key): key for key in (*BOOKKEEPING, "image")}
+    keys = [own.get(heading_key(column.heading), column.heading) for column in columns]
+    return [{key: cell for key, cell in zip(keys, row, strict=True) if cell != ""} for row in rows]
 
 
 def _in_full(rows: list[Task], file: Path, request: Request) -> Iterator[Task]:
@@ -93,10 +94,12 @@ def _in_full(rows: list[Task], file: Path, request: Request) -> Iterator[Task]:
     fields = [key for key in keys if key == request.tag_column] if request.tag_column else None
     if fields is None:
         fields = [key for key in keys if any(isinstance(row.get(key), dict | list) for row in rows)]
-        named = [key for key in keys if TAG_HEADING.fullmatch(heading_key(key)) or key.startswith("choice")]
+        named = [key for key in keys if TAG_HEADING.fullmatch(heading_key(key)) or "choice" in key.lower()]
         fields = list(dict.fromkeys(fields + named)) or (keys if len(keys) == 1 else [])
     if not fields:
-        raise UserError(f"{file} has no evident field of tags: set data.tag_column to one of {some(keys, 10)}.")
+        raise UserError(
+            f"{file} has no evident field of tags: name it with data.tag_column=NAME (it has {some(keys, 10) or 'none'})."
+        )
     for row in {_image_name(row): row for row in rows}.values():
         results = [{"from_name": key, "value": value} for key in fields if key in row for value in _values(row[key])]
         looked_at = (results or row.get("annotation_id") not in (None, "")) and not row.get("was_cancelled")

@@ -27,7 +27,20 @@ COUNT_HEADING = re.compile(
     r"(^|[ _-])(counts?|total|qty|quantity|amount)($|[ _.-])|count$|^#|^no\.|^(n|num|number)($|_| of)"
 )
 OTHER_HEADINGS = {"note", "notes", "comment", "comments", "remarks", "description", "date", "time", "datetime"}
-OTHER_HEADINGS |= {"timestamp", "width", "height", "url", "source", "fold", "kfold", "score", "sex", "age", "patientid"}
+OTHER_HEADINGS |= {
+    "timestamp",
+    "width",
+    "height",
+    "url",
+    "source",
+    "fold",
+    "kfold",
+    "score",
+    "confidence",
+    "sex",
+    "age",
+    "patientid",
+}
 INDEX_HEADINGS = {"", "id", "index", "unnamed:0"}
 
 
@@ -79,7 +92,7 @@ def _split(sheet: Sheet, column: Column, cell: str, separator: str | None) -> li
             tags = list(map(str, json.loads(cell)))
     else:
         tags = re.split(rf"[\r\n]|{re.escape(separator)}" if separator else r"[\r\n;|]", from_text(cell))
-    return [re.sub(r"^(-?\d+)\.0+$", r"\1", tag) for tag in map(str.strip, tags) if tag]
+    return [re.sub(r"^(-?\d+)(\.0+)?([eE]\+0+)?$", r"\1", tag) for tag in map(str.strip, tags) if tag]
 
 
 def with_states(said: Statements, sheet: Sheet, at: int) -> Statements:

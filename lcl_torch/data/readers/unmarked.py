@@ -96,7 +96,7 @@ def _unread(naming: list[Path], sidecars: list[str], singles: list[str], images:
     """A file that probably holds the tags, though no reader knows it."""
     nameless = rows and all(folders.CONTAINER.fullmatch(name) or split_in(name) for name in rows.tags.classes)
     suspects = [file.name for file in naming] + (sidecars if 3 * len(sidecars) >= len(images) else [])
-    return next(iter(suspects + [name for name in singles if nameless or suffix_of(name) in BINARY_SUFFIXES]), "")
+    return next(iter(suspects + [name for name in singles if nameless or suffix_of(name) != ".txt"]), "")
 
 
 def _tags_by_name(rows: Rows) -> dict[str, frozenset[int]]:
