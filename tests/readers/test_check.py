@@ -39,6 +39,13 @@ def test_no_file_of_the_user_s_is_replaced(tmp_path):
     assert corrected.read_text() == "image,tags\n"
 
 
+def test_results_inside_the_data_do_not_change_what_is_read(tmp_path):
+    scenes.lay_out(tmp_path, "photos/a.jpg photos/b.jpg", {"survey.csv": "file,species\na.jpg,cat\nb.jpg,dog"})
+    check(f"data.path={tmp_path}", f"out={tmp_path / 'seen'}")
+    data = load(tmp_path)
+    assert (tags_of(data), data.skipped) == ({"a.jpg": ["cat"], "b.jpg": ["dog"]}, {})
+
+
 def test_data_with_no_tag_is_refused_as_in_training(tmp_path):
     write(scenes.pictures(tmp_path) / "tags.csv", "image,tags\na.jpg,\n")
     with pytest.raises(UserError, match="nothing to learn"):

@@ -250,6 +250,32 @@ READ = {
         },
         "images/b.jpg=dog images/été.jpg=cat",
     ),
+    "garbled names of YOLO labels": (
+        "images/forêt.jpg",
+        {"classes.txt": "cat", "labels/forÃªt.txt": "0 .5 .5 .2 .2"},
+        "images/forêt.jpg=cat",
+    ),
+    "metadata.csv further down": (
+        "data/train/a.jpg data/test/b.jpg assets/logo.png",
+        {
+            "data/train/metadata.csv": "file_name,label\na.jpg,cat",
+            "data/test/metadata.csv": "file_name,label\nb.jpg,dog",
+        },
+        "data/train/a.jpg=cat",
+    ),
+    "the truth beside other tables": (
+        FLAT,
+        {"GroundTruth.csv": "image,cat,dog\na,1.0,0.0\nb,0.0,1.0", "Metadata.csv": "image,age\na,3\nb,4"},
+        READ_FLAT,
+    ),
+    "choices in a plain table": (
+        FLAT,
+        {
+            "export.csv": "image,choice\n/data/upload/1/0a1b2c3d-a.jpg,cat\n"
+            '/data/upload/1/0a1b2c3e-b.jpg,"{""choices"": [""dog""]}"'
+        },
+        READ_FLAT,
+    ),
     "LabelMe in a folder of its own": (
         LISTED,
         {

@@ -52,6 +52,7 @@ FORMS = {
     "true and false": WIDE.replace("1", "TRUE").replace("0", "False"),
     "no header": ROWS,
     "a heading of its own for the images": "shot,tags\n" + ROWS,
+    "and": CLEAN.replace(";", " and "),
     "bars": CLEAN.replace(";", "|"),
     "spaces between tags that also stand alone": CLEAN.replace(";", " "),
     "commas between tags that also stand alone": CLEAN.replace("cat;dog", '"cat, dog"'),
@@ -204,6 +205,7 @@ def test_a_column_of_splits(table):
     assert tags_of(load(file)) == {"a.jpg": ["cat"], "c.jpg": ["dog"]}
     assert tags_of(load(file, "val")) == {"b.jpg": ["dog"]}
     assert len(load(file, split="all").images) == 3
+    assert "not read: trian" in load(table("image,tags,split\na.jpg,cat,train\nb.jpg,dog,trian\n")).notes[0]
 
 
 def groups_of(data):

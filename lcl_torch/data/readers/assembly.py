@@ -55,6 +55,8 @@ def _one_split(rows: Rows, request: Request) -> Rows:
     inside = np.fromiter((name in chosen for name in rows.splits), bool, len(rows.names))
     if "" in chosen:
         rows = rows.noting(f"Taken for training: {counted(rows.splits.count(''), 'image')} with no split.")
+    if odd := sorted(name for name in kinds if name and name not in chosen and not split_in(name)):
+        rows = rows.noting(f"Taken as further splits, and not read: {some(odd)}.")
     others = frozenset(stem_of(rows.names[row].replace("\\", "/")) for row in np.flatnonzero(~inside))
     return replace(rows.select(np.flatnonzero(inside)), split=split, splits=None, elsewhere=others)
 

@@ -23,7 +23,8 @@ PERHAPS_EMPTY = re.compile(r"good|ok|normal|healthy|clean|pass|free|intact|undam
 UNSEEN = re.compile(
     r"\?+|-1|n/?a|nan|null|todo|tbd|unknown|unidentifi(ed|able)|un(labell?ed|tagged|sorted|classified|sure|certain)"
 )
-MARKS = {",": "','", " ": "' '", "+": "+", "&": "'&'", "/": "/", "|": "'|'", "_": "_"}  # each as it is typed in a shell
+# Each as it is typed in a shell.
+MARKS = {",": "','", " and ": "' and '", " ": "' '", "+": "+", "&": "'&'", "/": "/", "|": "'|'", "_": "_"}
 FEW_NAMES = 12
 
 
@@ -72,9 +73,14 @@ def with_lists_parted(rows: Rows, request: Request) -> Rows:
                 f"{rows.root} has tags such as {some([repr(name) for name in doubtful], 2)}: pass "
                 f"data.tag_separator={typed} if these are lists of tags, or data.tag_separator=';' if each is one."
             )
-    if cells and (commas := [repr(name) for name in names if "," in name]):
-        return rows.noting(f"Taken as one class each: {some(commas)}. Set data.tag_separator if they are lists.")
+    alone = set(map(class_key, names))
+    if cells and (odd := [repr(name) for name in names if "," in name or alone & set(_words(name))]):
+        return rows.noting(f"Taken as one class each: {some(odd)}. Set data.tag_separator if they are lists.")
     return rows
+
+
+def _words(name: str) -> list[str]:
+    return class_key(name).split() if " " in name else []
 
 
 def _if_common(lists: dict[str, set[str]], alone: set[str], count: int) -> list[str]:

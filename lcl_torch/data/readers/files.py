@@ -32,6 +32,11 @@ def subfolders(folder: Path) -> list[Path]:
     return _entries(folder, lambda entry: Path(entry).is_dir() if entry.is_symlink() else entry.is_dir())
 
 
+def holds_results(folder: Path) -> bool:
+    """Whether a command of this program wrote the folder, or is writing it. Each leaves a hidden file."""
+    return (folder / ".lcl_torch_files.json").exists() or (folder / "state/.lcl_torch").exists()
+
+
 def child_named(folder: Path, *names: str) -> Path | None:
     """The first of these lower-case names that the folder has, in any letter case."""
     present = {child.name.lower(): child for child in _entries(folder, lambda entry: entry.name.lower() in names)}

@@ -98,7 +98,7 @@ def _in_full(rows: list[Task], file: Path, request: Request) -> Iterator[Task]:
         fields = list(dict.fromkeys(fields + named)) or (keys if len(keys) == 1 else [])
     if not fields:
         raise UserError(
-            f"{file} has no evident field of tags: name it with data.tag_column=NAME (it has {some(keys, 10) or 'none'})."
+            f"{file} has no evident field of tags: set data.tag_column to one of {some(list(rows[0]), 10)}."
         )
     for row in {_image_name(row): row for row in rows}.values():
         results = [{"from_name": key, "value": value} for key in fields if key in row for value in _values(row[key])]

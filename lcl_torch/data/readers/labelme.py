@@ -36,7 +36,7 @@ def _files(path: Path, request: Request) -> list[str]:
 def lies_beside_images(path: Path, request: Request) -> bool:
     """A few JSON files among class folders do not make a LabelMe set of them."""
     files, images = _files(path, request), [name for name in request.files(path) if suffix_of(name) in SUFFIXES]
-    enough = 3 * len(files) >= len(images) or len(set(map(posixpath.dirname, images))) < 2
+    enough = 2 * len(files) >= len(images) or len(set(map(posixpath.dirname, images))) < 2
     return enough and any(_is_labelme(path / name) for name in files[:20])
 
 

@@ -21,7 +21,7 @@ from lcl_torch.data.readers import (
     voc,
     yolo,
 )
-from lcl_torch.data.readers.files import subfolders, with_suffix
+from lcl_torch.data.readers.files import holds_results, subfolders, with_suffix
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Rows
 from lcl_torch.data.readers.sheets import TABLE_SUFFIXES
@@ -83,6 +83,7 @@ def _read(path: Path, layout: str, request: Request) -> Rows:
     if layout in ("folders", "keywords", "file_names"):
         return READERS[layout](path, request)
     inner = subfolders(path)
+    inner = [folder for folder in inner if not holds_results(folder)] or inner
     splits = {} if request.in_split else splits_among([folder.name for folder in inner])
     beside = layout in ("auto", "table") and with_suffix(path, *TABLE_SUFFIXES)  # as on Kaggle
     if any(_is_annotated(path / name, layout, request, strictly=bool(beside)) for name in splits):

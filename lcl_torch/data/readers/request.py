@@ -7,10 +7,20 @@ from functools import cached_property
 from pathlib import Path
 
 from lcl_torch.data.images import list_files
+from lcl_torch.data.readers.files import holds_results
 from lcl_torch.data.readers.splits import split_in, split_kind
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.structures.tags import class_key
+
+
+def _without_results(folder: Path) -> list[str]:
+    """A run that lies inside its data must not change what the next one reads."""
+    names = list_files(folder)
+    marks = (name for name in names if name.endswith(".csv") or "state/" in name)
+    homes = {name.partition("/state/")[0] if "/state/" in name else name.rpartition("/")[0] for name in marks}
+    results = tuple(f"{home}/" for home in homes if home and holds_results(folder / home))
+    return [name for name in names if not name.startswith(results)] if results else names
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class Request:
             above = next((up for up in folder.parents if up in self.listed), None)
             prefix = f"{folder.relative_to(above).as_posix()}/" if above else ""
             known = [name[len(prefix) :] for name in self.listed[above] if name.startswith(prefix)] if above else []
-            self.listed[folder] = known or (list_files(folder) if folder.is_dir() else [])
+            self.listed[folder] = known or (_without_results(folder) if folder.is_dir() else [])
         return self.listed[folder]
 
     def choose_split(self, splits: Collection[str], where: Path) -> str:
@@ -65,7 +75,9 @@ class Request:
 
     def choose_file(self, files: list[Path], where: Path, kind: str) -> tuple[Path, str | None]:
         """The only one of these annotation files, or the one that is named for the split; and that split."""
-        splits = {split_in(file.stem): file for file in files}
+        splits = {
+            split_in(file.stem) or (split_in(file.parent.name) if len(files) > 1 else None): file for file in files
+        }
         if not files or (len(files) > 1 and (None in splits or len(splits) < len(files))):
             names = some([file.relative_to(where).as_posix() for file in files])
             raise UserError(

@@ -1,5 +1,6 @@
 """A table with a column of images, and the rows that it gives."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -64,6 +65,8 @@ def read(path: Path, request: Request) -> Rows:
 
 def read_one_of(files: list[Path], home: Path, request: Request) -> Rows:
     """`files` are rivals, or a table for each split."""
+    if len({split_in(file.stem) for file in files}) == 1:  # the labels, and not the metadata beside them
+        files = [file for file in files if re.search("label|truth", file.stem, re.IGNORECASE)] or files
     if len(files) > 1 and sum(split_in(file.stem) == "train" for file in files) == 1:
         files = [file for file in files if split_in(file.stem)]
     file, split = request.choose_file(files, home, "table") if len(files) != 1 else (files[0], split_in(files[0].stem))

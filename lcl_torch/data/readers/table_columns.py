@@ -29,7 +29,7 @@ IMAGE_HEADINGS += [
 FOLDER_HEADINGS = ("relativepath", "folder", "subfolder", "directory", "dir")
 TAG_HEADING = re.compile(r"(tags?|labels?|class|classes|classname|category|categories|species|keywords?)\d*")
 RARER_TAG_HEADING = re.compile(
-    r".*(tags?|labels?|class(es)?|categor(y|ies)|species|attributes?)(names?|ids?)?|targets?|diagnosis|dx|breed"
+    r".*(tags?|labels?|class(es)?|categor(y|ies)|species|attributes?)(names?|ids?)?|targets?|choices?|diagnosis|dx|breed"
     r"|findings?|disease|defects?(type)?|(common|scientific)name"
 )
 SPLIT_HEADING = re.compile(r"(data)?(set|split)|subset|partition|usage|phase|stage|mode|fold|traintest(split)?")

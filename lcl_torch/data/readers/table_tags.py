@@ -81,6 +81,8 @@ def from_tag_columns(sheet: Sheet, places: Sequence[int], separator: str | None)
 
 
 def _split(sheet: Sheet, column: Column, cell: str, separator: str | None) -> list[str]:
+    if chosen := re.fullmatch(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', cell):  # as Label Studio has several
+        cell = chosen[1]
     if re.match(r"""\[?\s*\{\s*["'][^"']*["']\s*:|\[\s*\[""", cell):
         raise UserError(
             f"{sheet.place(column.first_row(cell))} has nested data under {column.heading}, not tags: name another "

@@ -9,7 +9,7 @@ from lcl_torch.data.images import SUFFIXES, suffix_of
 from lcl_torch.data.readers import folders, in_images, lists, table
 from lcl_torch.data.readers.assembly import PAPERWORK, assemble
 from lcl_torch.data.readers.files import head
-from lcl_torch.data.readers.finder import stem_of
+from lcl_torch.data.readers.finder import original_name, stem_of
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Rows
 from lcl_torch.data.readers.sheets import TABLE_SUFFIXES, WORKBOOK_SUFFIXES
@@ -26,10 +26,10 @@ SAMPLE = 24  # images that are opened in search of keywords
 
 def read(path: Path, request: Request) -> Rows:
     images = [name for name in request.files(request.root or path) if suffix_of(name) in SUFFIXES]
-    stems = {stem_of(name).casefold() for name in images}
+    stems = {original_name(stem_of(name).casefold()) for name in images}
     others = [name for name in request.files(path) if suffix_of(name) in (*TEXT_SUFFIXES, *BINARY_SUFFIXES)]
     others = [name for name in others if not PAPERWORK.fullmatch(name) and not table.is_submission(name)]
-    sidecars = [name for name in others if stem_of(name).casefold().partition(".")[0] in stems]
+    sidecars = [name for name in others if original_name(stem_of(name).casefold()).partition(".")[0] in stems]
     singles = sorted(set(others) - set(sidecars), key=lambda name: (name.count("/"), name))[:MOST_FILES]
     naming = [path / name for name in singles if _names_images(path / name, stems, request)]
 
@@ -87,7 +87,9 @@ def _names_images(file: Path, stems: set[str], request: Request) -> bool:
         return file.suffix.lower() in WORKBOOK_SUFFIXES
     text = head(file).decode(request.encoding or "utf-8-sig", "replace").replace("\0", "").casefold()
     named = {
-        stem_of(word.strip()) for marks in (r"[,;|\t\r\n\"'<>\\]", r"[\s,;\"\\]") for word in re.split(marks, text)
+        original_name(stem_of(word.strip()))
+        for marks in (r"[,;|\t\r\n\"'<>\\]", r"[\s,;\"\\]")
+        for word in re.split(marks, text)
     }
     return len(named & stems) >= min(2, len(stems) or 1) or bool(named & stems and re.search(r"\.(jpe?g|png)", text))
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+import unicodedata
+from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -191,12 +193,27 @@ def _images_and_labels(place: Path, home: Path, request: Request) -> list[tuple[
     by_stem = {(folder, name_key(original_name(file.stem))): file for folder, file in texts}
     by_stem |= {(folder, file.stem): file for folder, file in texts}
 
+    # An archive may garble the accents and spaces of one name and not of the other.
+    own = {(homes[image.parent], image.stem) for image in images}
+    orphans = [((folder, _skeleton(file.stem)), file) for folder, file in texts if (folder, file.stem) not in own]
+    lacking = [(folder, _skeleton(stem)) for folder, stem in own if (folder, stem) not in by_stem]
+    counts = Counter([key for key, _ in orphans] + lacking)
+    garbled = {key: file for key, file in orphans if counts[key] == 2 and re.search("[a-z].*[a-z]", key[1])}
+
     def labels_of(image: Path) -> Path:
         stems = (image.stem, name_key(original_name(image.stem)), name_key(image.name))
         found = (by_stem.get((homes[image.parent], stem)) for stem in stems)
-        return next(filter(None, found), homes[image.parent] / f"{image.stem}.txt")
+        return (
+            next(filter(None, found), None)
+            or garbled.get((homes[image.parent], _skeleton(image.stem)))
+            or homes[image.parent] / f"{image.stem}.txt"
+        )
 
     return [(image, labels_of(image)) for image in images]
+
+
+def _skeleton(stem: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", unicodedata.normalize("NFC", stem).lower())
 
 
 def _read_labels(file: Path, classes: dict[int, str], keypoints: bool, found: Collector, row: int) -> None:
