@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import find_images
@@ -103,9 +104,13 @@ def predict(job: PredictJob) -> Path:
         with measure("detector"):
             # Each image is looked at once, so the cache is read but not added to.
             features = FeatureBank(data.images, model.backbone, engine, job.cache)
-            keep = partial(model.confident, min_score=job.min_score)
-            drawn = detect_in_blocks(detector, features, np.arange(len(data.images)), stage, keep, model.tile)
-        return run.finish(Findings(drawn, drawn, run.thresholds(model.thresholds)), features)
+
+            def keep(found: Boxes) -> Tensor:
+                return model.confident(found, job.min_score) | found.is_top()  # which scores an image without finds
+
+            boxes = detect_in_blocks(detector, features, np.arange(len(data.images)), stage, keep, model.tile)
+        drawn = boxes[model.confident(boxes, job.min_score)]
+        return run.finish(Findings(boxes, drawn, run.thresholds(model.thresholds)), features)
 
 
 def _opened_for(model: Model, listing: Listing, run: Run) -> Dataset:

@@ -97,6 +97,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
     metrics["localizer"] = scorer.select(view.images).localization(boxes.within(view.images), proposals)
     model = drawer = Model(data.tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(data.tags.classes), job.tile)
 
+    top_scores = None
     if job.detector:
         with measure("detector"):
             stage = stage.then("detector", job.detector, trusted.fingerprint())
@@ -112,6 +113,8 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         metrics["detector"] = scorer.localization(detected)
         if detector.replaces_boxes or len(unseen):
             boxes, drawer = detected, model
+            tops = [detect(images, keep=Boxes.is_top) for images in (view.images, unseen)]  # untagged classes too
+            top_scores = Boxes.joined(tops).top_scores(len(data.images))
         if job.report:
             pictures = pictures | detector.pictures(data.tags.classes)
 
@@ -126,6 +129,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         scorer,
         suspect=frozenset(map(tuple, np.concatenate([suspect, data.tags.pairs[featureless]]).tolist())),
         wrong=wrong,
+        top_scores=top_scores,
         categories=list(map(view.category, found.categories)),
         pictures=pictures,
         learned=view.images,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lcl_torch.evaluation.average_precision import Curve
+from lcl_torch.evaluation.counts import count_metrics
 from lcl_torch.evaluation.mabo import mabo_metrics
 from lcl_torch.evaluation.recognition import recognition_metric
 from lcl_torch.evaluation.scores import ap_curves, ap_metric, coco_metrics, corloc_metric, metric, misses_metric
@@ -63,7 +64,8 @@ class Scorer:
             return recognition
         given = self._known(boxes), self._truth, self.tags.classes
         ap = coco_metrics(*given) if self.protocol == "coco" else {"ap": ap_metric(*given, self.protocol, self.iou)}
-        return ap | self.localization(boxes) | self._drawn(drawn) | recognition
+        counts = count_metrics(self._known(drawn), self._truth, self.tags, self.protocol, self.iou)
+        return ap | self.localization(boxes) | self._drawn(drawn) | counts | recognition
 
     def _drawn(self, boxes: Boxes) -> dict[str, Any]:
         """The end of each class's curve. A class with objects but no drawn box has precision 0."""

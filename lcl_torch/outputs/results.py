@@ -29,6 +29,7 @@ class Findings:
     wrong: np.ndarray | None = None  # for each of the tags' `pairs`: how likely it is wrong, or NaN if not audited
     learned: np.ndarray | None = None  # the images that training learned from, if not all
     group: np.ndarray | None = None  # [images]: the tags' groups joined with the audit's near twins
+    top_scores: np.ndarray | None = None  # [images]: of each one's top box, where `all_boxes` may lack that
     categories: list[Category] = field(default_factory=list)
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
 

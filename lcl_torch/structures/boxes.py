@@ -69,6 +69,14 @@ class Boxes(_BoxTable):
         starts = np.searchsorted(ordered.image.numpy(), np.arange(count + 1)).tolist()
         return (ordered[start:end] for start, end in pairwise(starts))
 
+    def top_scores(self, count: int) -> np.ndarray:
+        """[count]: the highest score in each image, or 0 if it has no box."""
+        return torch.zeros(count).scatter_reduce_(0, self.image, self.score.float(), "amax", include_self=False).numpy()
+
+    def is_top(self) -> Tensor:
+        """[boxes] bool: whether each is the top box of its image, in any class."""
+        return replace(self, label=torch.zeros_like(self.label)).is_best()
+
     def is_best(self) -> Tensor:
         """[boxes] bool: whether each is the top box of its image and class. The first wins a tie."""
         order = np.lexsort((-self.score.numpy(), self.label.numpy(), self.image.numpy()))

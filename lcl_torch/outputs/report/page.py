@@ -28,6 +28,14 @@ LONGEST_NAME, LONGEST_CONFIG = 80, 50_000
 ROW_WIDTHS = {40: 6, 80: 4, MOST_SECTIONS: 2}  # up to this many classes: so many pictures in a row
 PICTURE_SIDE = 1100
 CURVE_POINTS = 50
+COUNT_RANGES = {
+    "no box": 0,
+    "1 box": 1,
+    "2 boxes": 2,
+    "3 to 5": 3,
+    "6 to 20": 6,
+    "over 20": 21,
+}  # and where each starts
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ def _content(results: Results) -> dict[str, Any]:
         "rows": sorted(by_size[:MOST_ROWS].tolist()),
         "image_counts": images.tolist(),
         "box_counts": np.bincount(boxes.label.numpy(), minlength=len(classes)).tolist(),
+        "counts": _count_ranges(np.bincount(boxes.image.numpy(), minlength=len(results.data.images))),
+        "count_error": results.metrics.get("detector", {}).get("count_error", {}),
         "sections": {section.label: section for section in sections},
         "width": galleries.width,
         "suspects": galleries.suspects(MOST_SUSPECTS),
@@ -108,6 +118,12 @@ def _content(results: Results) -> dict[str, Any]:
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
+
+
+def _count_ranges(counts: np.ndarray) -> dict[str, int]:
+    """How many images have each number of boxes. Ranges that none has are left out."""
+    images = np.bincount(np.searchsorted(list(COUNT_RANGES.values()), counts, side="right") - 1)
+    return {name: number for name, number in zip(COUNT_RANGES, images.tolist(), strict=False) if number}
 
 
 def _plot(curve: Curve | None, threshold: float) -> tuple[str | None, tuple[float, float] | None]:
