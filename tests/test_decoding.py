@@ -87,6 +87,23 @@ def test_a_hot_pixel_changes_no_other(row, column, value):
     assert np.argwhere(error(to_rgb(Image.fromarray(samples)), RAMP).any(axis=2)).tolist() in ([], [[row, column]])
 
 
+@pytest.mark.parametrize("stuck", [np.s_[:2, :2], np.s_[0], np.s_[:, 11:13], np.s_[9:12, 9:12]])
+def test_a_cluster_of_stuck_pixels_changes_no_other(stuck):
+    samples, expected = RAMP.astype(np.uint16) * 16, RAMP.copy()
+    samples[stuck], expected[stuck] = 60_000, 255
+    assert error(from_array(samples), expected).max() == 0
+
+
+@given(st.floats(-1e20, 200) | st.floats(400, 1e20))
+def test_any_fill_value_far_from_the_picture_changes_nothing_else(fill):
+    heights = np.pad(RAMP / 10 + 300, 20, constant_values=fill).astype(np.float32)
+    assert error(np.asarray(from_array(heights))[20:-20, 20:-20], RAMP).max() == 0
+
+
+def test_a_tiff_of_float_colour_is_skipped_with_what_to_do(tmp_path):
+    assert "save it as 8- or 16-bit RGB" in inspect_image(write_deep(tmp_path / "a.tif", COLOUR.astype(np.float32)))
+
+
 def test_a_small_warm_object_is_no_hot_pixel():
     samples = np.random.default_rng(0).integers(29_000, 29_020, (300, 300)).astype(np.uint16)
     samples[100:104, 100:104] = 30_000

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode, open_image, upright_size
+from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode
 from lcl_torch.errors import UserError
 
-__all__ = ["DECODE_ERRORS", "Images", "Source", "decode", "find_images", "list_images", "open_image", "upright_size"]
+__all__ = ["DECODE_ERRORS", "Images", "Source", "decode", "find_images", "list_images"]
 
 _READ = "jpg jpeg jpe jfif mpo png apng bmp gif webp avif heic heif hif tif tiff jp2 j2k jpf jpx ppm pgm pbm pnm"
 _UNREAD = {

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from lcl_torch.data.decoding import (
     DECODE_ERRORS,
@@ -28,6 +28,7 @@ Finding = tuple[str, tuple[int, int]] | str  # the content's digest and the upri
 MISSING = "the file does not exist"
 DEAD_LINK = "a link to something that does not exist"
 ZERO_FILLED = "cannot be decoded: image file is truncated and filled with zeros"
+UNREAD_TIFF = "a TIFF that is damaged, or has float colour or bands that are not read: save it as 8- or 16-bit RGB"
 ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # Part of the digest of each image that pixels.py scales. Change it with those rules, and features are computed anew.
 SCALING = b"scaling 2"
@@ -66,7 +67,7 @@ def _opened(source: str, look: Callable[[Path, Image.Image], T]) -> T | str:
             with nullcontext() if image.format == "JPEG" else one_at_a_time(image):  # a JPEG is decoded small
                 return look(file, image)
     except UnidentifiedImageError:
-        return advice or "not an image, or of an unknown format"
+        return advice or (UNREAD_TIFF if _is_tiff(file) else "not an image, or of an unknown format")
     except TooLargeError as error:
         return str(error)
     except DECODE_ERRORS as error:
@@ -74,6 +75,11 @@ def _opened(source: str, look: Callable[[Path, Image.Image], T]) -> T | str:
             missing = MISSING if isinstance(error, FileNotFoundError) else f"cannot be opened: {error.strerror}"
             return DEAD_LINK if is_dead_link(file) else missing
         return advice or f"cannot be decoded: {' '.join(str(error).split())}"
+
+
+def _is_tiff(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(4) in TiffImagePlugin.PREFIXES
 
 
 def _inspect_file(file: Path, image: Image.Image, quick: bool) -> Finding:

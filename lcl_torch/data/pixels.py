@@ -7,6 +7,7 @@ from PIL import Image
 
 PHOTO_SPAN = 2**14  # 16-bit values that span this much are a photo's, and keep their brightness
 FILL_VALUES = (-99999, -32768, -32767, -9999, -999, 9999, 32767, 65535)  # what GIS tools write for "no data"
+FAR = 2  # times the span of all other values: a gap that sets one value apart from the picture
 LARGEST_VALUE = 1e30  # beyond it lie the floats' own fill values, such as -3.4e38
 SAMPLED_PIXELS = 2**22  # the range of a larger image is measured on a grid of about this many
 STRIP_PIXELS = 2**20  # converted at once, so that no temporary copy is as large as the image
@@ -56,6 +57,8 @@ def _levels(colour: np.ndarray, no_data: float | None) -> tuple[float, float]:
     values = np.ascontiguousarray(colour, np.float32)
     finite = np.abs(values) < LARGEST_VALUE
     valid = finite & ~np.isin(values, np.array([*FILL_VALUES, np.nan if no_data is None else no_data], np.float32))
+    for extreme in (np.min, np.max):
+        valid = _without_plateau(values, valid, extreme)
     kept = values[valid]
     if not kept.size or kept.min() == kept.max():  # in a mask of 0 and 65535, the fill value is the picture
         valid, kept = finite, values[finite]
@@ -70,6 +73,23 @@ def _levels(colour: np.ndarray, no_data: float | None) -> tuple[float, float]:
     if low >= 0 and high < 2**16 and (high - low >= PHOTO_SPAN or high == low):
         return 0, 2**16 - 1
     return low, high
+
+
+def _without_plateau(values: np.ndarray, valid: np.ndarray, extreme: Callable[[np.ndarray], np.floating]) -> np.ndarray:
+    """`valid` less the one extreme value, if it lies far from a picture: an undeclared fill value, or stuck pixels.
+
+    Where all else is noise, that value is the only thing to see, and it stays.
+    """
+    if not valid.any():
+        return valid
+    plateau = extreme(values[valid])
+    others = valid & (values != plateau)
+    rest, neighbours = values[others], others[:, 1:] & others[:, :-1]
+    if not neighbours.any() or abs(plateau - extreme(rest)) <= FAR * np.ptp(rest):
+        return valid
+    steps = np.abs(values[:, 1:][neighbours] - values[:, :-1][neighbours])
+    is_picture = np.median(steps) < rest.std(dtype=np.float64) / 2  # in pure noise a step is about one deviation
+    return others if is_picture else valid
 
 
 def _scaled(values: np.ndarray, black: float, white: float) -> np.ndarray:
