@@ -52,3 +52,12 @@ def test_noise_is_no_feature_but_a_speck_is(tmp_path, speck, expected):
     pixels[403 : 403 + speck, 611 : 611 + speck] += 60
     Image.fromarray(pixels).save(file := tmp_path / "a.jpg", quality=90)
     assert is_featureless(Images(["a"], [str(file)], np.array([[1200, 900]]), ["a"]), 0) == expected
+
+
+@pytest.mark.parametrize("shading", ["gradient", "vignette"])
+@pytest.mark.parametrize(("stain", "expected"), [(0, True), (15, False)])
+def test_shading_is_no_feature_but_a_faint_stain_is(tmp_path, shading, stain, expected):
+    y, x = np.mgrid[-1:1:300j, -1:1:400j]
+    pixels = 150 + 40 * (x + y / 2 if shading == "gradient" else -(x**2) - y**2) + stain * (np.hypot(x, y) < 0.5)
+    Image.fromarray(pixels.astype(np.uint8)).save(file := tmp_path / "a.jpg", quality=90)
+    assert is_featureless(Images(["a"], [str(file)], np.array([[400, 300]]), ["a"]), 0) == expected
