@@ -156,6 +156,8 @@ def _plausible_weights(described: dict[str, Any], packed: bytes) -> dict[str, to
     tensors, detector, named = load(packed), described["detector"], len(described["classes"])
     if any(tensor.isnan().any() for tensor in tensors.values()):
         raise ValueError(f"{WEIGHTS} holds NaN")
+    if detector["kind"] == "head" and bytes(2**16) in packed:  # a download in several parts that lacks one
+        raise ValueError(f"{WEIGHTS} has a gap of zeros")
     if detector["kind"] == "dpm":  # it has no filters for a class without examples
         learned = max([named, *(tensors["labels"] + 1).tolist()])
     else:

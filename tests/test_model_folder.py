@@ -127,3 +127,15 @@ def test_a_download_is_quiet_and_leaves_the_process_as_it_was(tmp_path, monkeypa
     before = state(), dict(os.environ)
     assert download("some/model", "config.json", OLD).as_posix() == f"some/model/{OLD}/config.json"
     assert (state(), dict(os.environ)) == before
+
+
+def test_a_gap_in_a_head_without_checksums_is_noticed(tiny_run, tmp_path):
+    folder = shutil.copytree(tiny_run / "model", tmp_path / "model")
+    edit(folder, lambda described: described.update(format_version=3))
+    assert lcl_torch.load(folder).classes
+    content = bytearray((folder / "detector.safetensors").read_bytes())
+    third = len(content) // 3
+    content[third : 2 * third] = bytes(third)
+    (folder / "detector.safetensors").write_bytes(content)
+    with pytest.raises(UserError, match=r"damaged.*gap of zeros"):
+        lcl_torch.load(folder)
