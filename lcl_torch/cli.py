@@ -19,7 +19,6 @@ from omegaconf import DictConfig
 from lcl_torch import config
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.folder import CONFIG, METRICS
-from lcl_torch.plugins import offer_plugins
 
 # Settings whose value is a path or a name of the user's own. It is taken as typed, whatever is in it.
 TEXT_KEYS = {
@@ -103,7 +102,7 @@ def _main(command: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C; a container's first process would ignore it
     with _one_sentence_errors(), tempfile.TemporaryDirectory() as scratch:
         os.environ["LCL_SWEEP_SCRATCH"] = scratch
-        offer_plugins(sys.argv[1:])
+        config.prepare_groups(sys.argv[1:])
         run()
 
 

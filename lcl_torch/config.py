@@ -1,6 +1,9 @@
 """From Hydra's settings to jobs. With `cli.py` and `plugins.py`, the only code that knows Hydra.
 
 Whatever can be refused without loading torch is refused before a stage's settings are built.
+
+Settings are checked against type hints here. OmegaConf 2.3's structured configs take neither `Literal` nor a union
+with a list, and they convert a wrong value (7 to true) where this refuses it.
 """
 
 import os
@@ -56,9 +59,18 @@ def explain(error: Exception) -> UserError:
     return UserError(f"The settings cannot be read: {lines[0].rstrip('.')}.")
 
 
+def prepare_groups(overrides: Sequence[str]) -> None:
+    """Before Hydra reads the overrides: add the plug-ins, and refuse a choice that would end in its ValueError."""
+    for group, _, value in (override.partition("=") for override in overrides):
+        if group.isidentifier() and re.fullmatch(r"(?i)null|true|false|[\d.]+", value) and (CONF / group).is_dir():
+            choices = sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+            raise UserError(f"{group}={value} is not valid: the choices are {', '.join(choices)}.")
+    offer_plugins(overrides)
+
+
 def compose_config(command: str, overrides: Sequence[str]) -> DictConfig:
     """A command's settings, leaving any Hydra application that calls this undisturbed."""
-    offer_plugins(overrides)
+    prepare_groups(overrides)
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
@@ -71,7 +83,10 @@ def compose_config(command: str, overrides: Sequence[str]) -> DictConfig:
 
 
 def resolve(config: DictConfig) -> Settings:
-    return typing.cast(Settings, OmegaConf.to_container(config, resolve=True))
+    settings = typing.cast(Settings, OmegaConf.to_container(config, resolve=True))
+    if settings.get("data", {}).get("path") == "":  # as from an unset variable; it would mean the current folder
+        raise UserError("data.path is empty: give a folder or a file.")
+    return settings
 
 
 def _fits(value: object, hint: Any) -> bool:
@@ -141,7 +156,9 @@ def _refuse_empty(path: Path | None) -> None:
 
 def _exports(settings: Settings) -> Exports:
     _check("overwrite", settings["overwrite"], bool)
-    _check("min_score", settings["min_score"], float | None)
+    _check("min_score", least := settings["min_score"], float | None)
+    if not 0 <= (least or 0) <= 1 and not settings.get("detections"):  # another tool may score otherwise
+        raise UserError(f"min_score={least} is not valid: scores lie between 0 and 1.")
     formats = [settings["export"]] if isinstance(settings["export"], str) else settings["export"]
     return call(Exports, {"export": formats, **{name: settings[name] for name in ("export_images", "draw")}}, "")
 
@@ -155,8 +172,6 @@ def _shared(settings: Settings, trains: bool) -> Settings:
         _check(f"trainer.{name}", job.trainer[name], hint)
     for name in job.trainer.keys() - OmegaConf.load(CONF / "trainer/default.yaml"):
         raise UserError(f"There is no setting called trainer.{name}: --help lists them all.")
-    if not 0 <= (job.min_score or 0) <= 1 and not settings.get("detections"):  # another tool may score otherwise
-        raise UserError(f"min_score={job.min_score} is not valid: scores lie between 0 and 1.")
     _refuse_empty(_existing("data.path", settings.get("data", {}).get("path")))
     if job.out:
         refuse_taken(job.out, job.overwrite, trains, job.exports.folders)

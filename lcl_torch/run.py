@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lcl_torch import __version__
-from lcl_torch.data.dataset import Dataset, Listing
+from lcl_torch.data.dataset import Dataset, Listing, refuse_unprintable
 from lcl_torch.errors import UserError
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import Job
@@ -19,7 +19,6 @@ from lcl_torch.outputs.publish import publish
 from lcl_torch.outputs.results import Findings, Results
 from lcl_torch.outputs.summary import summary
 from lcl_torch.runtime.engine import Engine
-from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.meter import Meter
 from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.ranks import ending_with_launcher, refuse_unused_ranks, require_shared
@@ -62,8 +61,7 @@ class Run:
             folder.keep_inputs(out, [listing.root, *listing.files, *_inputs(job.config)], images)
             if data := job.config.get("data", {}).get("path"):
                 folder.keep_annotations(out, Path(str(data)).expanduser())
-            if odd := next((name for name in listing.tags.classes if printable(name) != name), None):
-                raise UserError(f"The class {printable(odd)} of {listing.root} is not named in UTF-8: rename it.")
+            refuse_unprintable(listing.tags, listing.root)
             job.exports.refuse_unwritable(f"{listing.root}/{name}" for name in listing.names)
             self._refuse_taken()
 

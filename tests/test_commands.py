@@ -57,6 +57,11 @@ QUICK_REFUSALS = {
     "predict run=run images=nowhere out=new": "nowhere does not exist",
     "predict run=run images=photos/*.png out=new": "holds no images",
     "predict run=run images=photos out=run overwrite=true": "holds a trained model",
+    "train data.path= out=new": "data.path is empty",
+    "evaluate run=run data.path=": "data.path is empty",
+    "train data.path=photos out=new detector=null": "the choices are dpm, head",
+    "train data.path=photos out=new audit=False": "the choices are default, none",
+    "export run=run export=csv min_score=50": "between 0 and 1",
     "export run=run": "nothing to write",
     "export run=photos export=coco": "not a finished run",
 }

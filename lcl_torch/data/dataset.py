@@ -88,9 +88,13 @@ def settle(
     return listing.noting(*tag_notes(listing.tags)), images, copies
 
 
-def refuse_unlearnable(tags: Tags, root: Path) -> None:
+def refuse_unprintable(tags: Tags, root: Path) -> None:
     if odd := next((name for name in tags.classes if printable(name) != name), None):
         raise UserError(f"The class {printable(odd)} of {root} is not named in UTF-8: rename it.")
+
+
+def refuse_unlearnable(tags: Tags, root: Path) -> None:
+    refuse_unprintable(tags, root)
     if not len(tags.pairs):
         raise UserError(
             f"No readable image of {root} has a tag, so there is nothing to learn: "
