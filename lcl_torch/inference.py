@@ -20,6 +20,7 @@ from lcl_torch.jobs import EvaluateJob, PredictJob
 from lcl_torch.model import Model, load_model
 from lcl_torch.outputs.folder import evaluation_folder
 from lcl_torch.outputs.leakage import LEARNED, TrainingHashes, refuse_detected_boxes
+from lcl_torch.outputs.manifest import is_a_result
 from lcl_torch.outputs.results import Findings
 from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
@@ -84,6 +85,8 @@ def _evaluate_file(job: EvaluateJob, run: Run) -> Path:
         listing = run.engine.decide(lambda: job.data.read("val"))
         run.aim(job.out, listing)
         data, boxes = open_detections(job.detections, listing, run.engine)
+        if is_a_result(job.detections):  # another tool's may well be the ground truth itself, as a trial of the scoring
+            run.engine.decide(lambda: refuse_detected_boxes(data, boxes))
     run.begin(data)
     (least,) = run.thresholds([FOREIGN_THRESHOLD])
     return run.finish(_scored(boxes, boxes[boxes.score >= least], [least] * len(data.tags.classes), data, job))

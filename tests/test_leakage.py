@@ -80,6 +80,13 @@ def test_exported_predictions_are_not_ground_truth(run, demo, tmp_path):
             metrics(run, shutil.move(found / "export" / name, tmp_path / name), tmp_path / f"{name} scores", **settings)
 
 
+@pytest.mark.parametrize("detections", ["boxes.json", "export/csv/boxes.csv"])
+def test_a_runs_boxes_are_not_scored_against_its_own_export(run, tmp_path, detections):
+    lcl_torch.export(run, "csv")
+    with pytest.raises(UserError, match="this model's own"):
+        metrics(None, run / "export/csv", tmp_path / "out", detections=run / detections)
+
+
 def test_a_copy_that_an_export_encoded_anew_is_known(demo, tmp_path):
     for number, file in enumerate(images(demo, "train_000?")):
         (home := tmp_path / "photos" / ("ball", "crate")[number % 2]).mkdir(parents=True, exist_ok=True)

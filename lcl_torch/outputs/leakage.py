@@ -119,7 +119,8 @@ def _refuse_own(own: np.ndarray, data: Dataset) -> None:
     """`own` is [ground-truth boxes] bool. A box of the whole image says nothing, as anyone would draw the same."""
     assert data.truth is not None
     sides = (data.truth.xyxy[:, 2:] - data.truth.xyxy[:, :2]).numpy()
-    own = own[(sides < data.images.sizes[data.truth.image.numpy()] - 1).any(axis=1)]
+    sizes = data.images.sizes[data.truth.image.numpy()]  # zero where the images were not opened
+    own = own[((sides < sizes - 1) | (sizes == 0)).any(axis=1)]
     if own.any() and (own.all() or own.sum() > max(CHANCE_COUNT, CHANCE_SHARE * len(own))):
         raise UserError(
             f"{own.sum():,} of the {len(own):,} ground-truth boxes are this model's own, as in an export of its "

@@ -80,3 +80,9 @@ class Manifest:
                     (home / subfolder).rmdir()
         if parts is None:
             (home / NAME).unlink(missing_ok=True)
+
+
+def is_a_result(file: Path) -> bool:
+    """Whether a command wrote it, as `boxes.json` or as `export/FORMAT/NAME`."""
+    file = file.resolve()
+    return any(file.relative_to(folder).as_posix() in Manifest(folder).files for folder in file.parents[:3])
