@@ -35,7 +35,7 @@ CALIBRATION_EDGES = [0.05, 0.2, 0.5, 0.8]
 
 
 def plant(clean: Listing, voc: Listing, share: float, rng: np.random.Generator) -> Listing:
-    """Move a share of each class's tags to VOC images that lack it. Only the other tags keep true boxes."""
+    """Move a share of each class's tags to VOC images that lack it. Only the other tags keep ground truth."""
     assert clean.boxes is not None
     rows = {name: row for row, name in enumerate(voc.names)}
     voc_row = np.array([rows[name] for name in clean.names])

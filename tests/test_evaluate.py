@@ -60,7 +60,7 @@ def test_the_ilsvrc_devkits_detections_are_scored_without_images(tmp_path):
 
 @pytest.fixture(scope="module")
 def perfect(demo):
-    """The true boxes of `val`, as rows under `HEADER`."""
+    """The ground truth of `val`, as rows under `HEADER`."""
     listing = DataSource(str(demo)).read("val")
     rows = zip(listing.truth.image.tolist(), listing.truth.label.tolist(), listing.truth.xyxy.tolist(), strict=True)
     return [(listing.names[image], listing.tags.classes[label], 0.9, *box) for image, label, box in rows]
@@ -94,7 +94,7 @@ def as_voc_devkit(rows, folder):
 
 
 @pytest.mark.parametrize("write", [as_csv, as_whole_coco, as_voc_devkit])
-def test_the_true_boxes_score_a_hundred_in_every_form(demo, perfect, tmp_path, write):
+def test_the_ground_truth_boxes_score_a_hundred_in_every_form(demo, perfect, tmp_path, write):
     scores = score(write(perfect, tmp_path), demo, tmp_path / "out", iou=0.999)
     assert [scores[key]["mean"] for key in ("ap", "corloc", "f1")] == [100, 100, 100]
 

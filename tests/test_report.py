@@ -88,7 +88,7 @@ def test_a_box_lies_where_it_is_in_the_image(opened):
     assert [*centre, box["width"] / picture["width"]] == pytest.approx([0.5, 0.5, 120 / 320], abs=0.05)
 
 
-def test_the_table_sorts_and_true_boxes_can_be_hidden(opened):
+def test_the_table_sorts_and_ground_truth_boxes_can_be_hidden(opened):
     tab, _ = opened
     tab.get_by_role("button", name="class").click()
     assert tab.locator("table").first.locator("tbody td:first-child").all_inner_texts() == [MARKUP, "ant", "zebra"]

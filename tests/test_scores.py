@@ -109,7 +109,7 @@ def test_no_detections_score_zero(protocol):
 
 
 @pytest.mark.parametrize("protocol", AP_PROTOCOLS)
-def test_data_with_no_true_box_has_no_mean(protocol):
+def test_data_with_no_ground_truth_box_has_no_mean(protocol):
     assert detection(scorer_of(true(), 1, protocol=protocol), found((0, 0, *SQUARE, 1)))["ap"]["mean"] is None
 
 
@@ -183,7 +183,7 @@ def test_kinds_of_miss(box, kind):
     assert counts["per_class"] == {"a": counts["total"]}
 
 
-def test_scores_do_not_depend_on_the_order_of_the_true_boxes():
+def test_scores_do_not_depend_on_the_order_of_the_ground_truth_boxes():
     truth = true((1, 1, *SQUARE), (0, 0, *SQUARE), (1, 0, 50, 50, 90, 90))
     boxes = found((1, 0, 50, 50, 90, 90, 0.4), (1, 1, *SQUARE, 0.7), (0, 0, 0, 0, 9, 9, 0.8))
     scores = [detection(scorer_of(own, 2), boxes) for own in (truth, truth[torch.tensor([2, 0, 1])])]

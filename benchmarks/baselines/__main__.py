@@ -21,14 +21,14 @@ from lcl_torch.runtime.engine import Engine
 def first_images(data: Dataset, count: int | None) -> Dataset:
     """Images are ordered by their content's digest, so the first ones are a fair sample."""
     rows = np.arange(len(data.images))[:count]
-    assert data.truth is not None, "the data has no true boxes to score with"
+    assert data.truth is not None, "the data has no ground truth to score with"
     return replace(data, images=data.images.select(rows), tags=data.tags.select(rows), truth=data.truth.within(rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("method", choices=["gradcam", "zeroshot"])
-    parser.add_argument("data", help="a data set with true boxes")
+    parser.add_argument("data", help="a data set with ground truth")
     parser.add_argument("--model", help="a timm classifier, or an OWL-ViT or OWLv2 model of the Hugging Face Hub")
     parser.add_argument("--images", type=int, help="use only this many of each split")
     given, engine = parser.parse_args(), Engine.start()

@@ -39,7 +39,7 @@ def last_maps(data: Dataset, network: torch.nn.Module, hardware: Hardware) -> li
 
 @torch.no_grad()
 def find_boxes(train: Dataset, val: Dataset, model: str | None, hardware: Hardware) -> tuple[Boxes, Boxes]:
-    """The cut is the best one by the true boxes of `train`, which favours this baseline."""
+    """The cut is the best one by the ground truth of `train`, which favours this baseline."""
     network = timm.create_model(model or MODEL, pretrained=True, num_classes=0, global_pool="").eval()
     network.to(hardware.device, hardware.dtype).to(memory_format=torch.channels_last)
     maps, tagged = last_maps(train, network, hardware), train.tags.states(np.arange(len(train.tags))) == PRESENT

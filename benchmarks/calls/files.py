@@ -39,7 +39,7 @@ def link(files: Iterable[Path], originals: list[Path]) -> None:
 
 
 def made_up_results(root: Path, names: list[str]) -> Results:
-    """Of a training whose boxes are a little off the true ones."""
+    """Of a training whose boxes are a little off the ground truth."""
     rng, count = torch_rng(0), len(names)
     image = torch.arange(count).repeat_interleave(OBJECTS)
     corner, sides = 150 * torch.rand(2, len(image), 2, generator=rng)

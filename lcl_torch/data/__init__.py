@@ -1,1 +1,1 @@
-"""Images, their tags and, for scoring only, their true boxes."""
+"""Images, their tags and, for scoring only, their ground truth."""

@@ -1,4 +1,4 @@
-"""A generated data set: textured objects in clutter, with true boxes for scoring. It is written as VOC."""
+"""A generated data set: textured objects in clutter, with ground truth for scoring. It is written as VOC."""
 
 import shutil
 import tempfile

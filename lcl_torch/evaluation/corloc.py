@@ -5,7 +5,7 @@ from torch import Tensor
 from lcl_torch.evaluation.misses import KINDS, count_misses
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
-PROTOCOL = "top box has IoU > 0.5 with a true box of the class; difficult objects count; mean over classes"
+PROTOCOL = "top box has IoU > 0.5 with a ground-truth box of the class; difficult objects count; mean over classes"
 
 
 def corloc(boxes: Boxes, truth: GroundTruth, classes: int) -> Tensor:

@@ -35,7 +35,7 @@ FORMS = (
 
 
 def open_detections(path: Path, listing: Listing, engine: Engine) -> tuple[Dataset, Boxes]:
-    """The data set and the file's boxes in it. Images are opened only if the true boxes need their sizes."""
+    """The data set and the file's boxes in it. Images are opened only if the ground truth needs their sizes."""
     boxes, strangers = read_detections(path, listing)
     if strangers:
         note = (

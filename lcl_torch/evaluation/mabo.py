@@ -12,7 +12,9 @@ from lcl_torch.evaluation.scores import metric
 from lcl_torch.ops.boxes import box_iou
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
-PROTOCOL = "each true box's best IoU with {}; difficult objects count; mean over a class's boxes, then over classes"
+PROTOCOL = (
+    "each ground-truth box's best IoU with {}; difficult objects count; mean over a class's boxes, then over classes"
+)
 
 
 def _by_class(best: Tensor, truth: GroundTruth, classes: int) -> Tensor:
@@ -20,7 +22,7 @@ def _by_class(best: Tensor, truth: GroundTruth, classes: int) -> Tensor:
 
 
 def mabo(boxes: Boxes, truth: GroundTruth, classes: int) -> Tensor:
-    """[classes] in 0..1, of boxes that have a class; NaN for a class with no true box."""
+    """[classes] in 0..1, of boxes that have a class; NaN for a class with no ground-truth box."""
     return _by_class(best_overlaps(truth, boxes)[0], truth, classes)
 
 

@@ -1,4 +1,4 @@
-"""Pair each box with the true boxes of its image and class, without a loop over either."""
+"""Pair each box with the ground-truth boxes of its image and class, without a loop over either."""
 
 import numpy as np
 import torch
@@ -30,13 +30,13 @@ def best_overlaps(boxes: Boxes | GroundTruth, others: Boxes | GroundTruth) -> tu
 
 
 def match_voc(boxes: Boxes, truth: GroundTruth, min_iou: float) -> Tensor:
-    """[boxes]: the true box that each overlaps most, taken or not, or -1 if that is too little."""
+    """[boxes]: the ground-truth box that each overlaps most, taken or not, or -1 if that is too little."""
     iou, row = best_overlaps(boxes, truth)
     return torch.where(iou >= min_iou, row, -1)
 
 
 def match_ilsvrc(boxes: Boxes, truth: GroundTruth, min_iou: float) -> Tensor:
-    """[boxes]: from the highest score down, each takes the best true box that is still free, or -1.
+    """[boxes]: from the highest score down, each takes the best ground-truth box that is still free, or -1.
 
     A small object asks for less: the IoU of a box that is five pixels too wide on every side.
     """

@@ -1,4 +1,4 @@
-"""Every score that a data set allows: of boxes where it has true ones, and of whole images by their tags."""
+"""Every score that a data set allows: of boxes where it has ground truth, and of whole images by their tags."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -102,7 +102,7 @@ class Galleries:
             return [tuple(box) for box in xyxy[:MOST_BOXES].tolist()]
 
         whole = self._whole(image)
-        return whole and replace(whole, boxes=corners(self.results.boxes), true_boxes=corners(self.results.data.truth))
+        return whole and replace(whole, boxes=corners(self.results.boxes), truth=corners(self.results.data.truth))
 
     def _whole(self, image: int) -> Thumbnail | None:
         """None if there is no such file: another tool's detections can be scored without the images."""

@@ -25,7 +25,7 @@ class Thumbnail:
     side: int  # the most pixels on its long side
     name: str = ""
     boxes: list[Corners] = field(default_factory=list)  # the surest first
-    true_boxes: list[Corners] = field(default_factory=list)
+    truth: list[Corners] = field(default_factory=list)
 
     @classmethod
     def of_array(cls, pixels: np.ndarray, side: int, name: str) -> "Thumbnail":
