@@ -24,7 +24,8 @@ from lcl_torch.outputs.folder import CONFIG, METRICS
 TEXT_KEYS = {
     *("out", "run", "images", "cache", "detections", "backbone.weights", "localizer.proposals"),
     *("data.path", "data.root", "data.split", "data.lists", "data.encoding", "data.tag_separator"),
-    *("data.image_column", "data.tag_column", "data.group_column", "logger.project", "logger.entity", "logger.name"),
+    *("data.image_column", "data.tag_column", "data.presence_column", "data.group_column"),
+    *("logger.project", "logger.entity", "logger.name"),
     *("localizer.regions.weights", "detector.regions.weights"),
 }
 LIST_KEYS = {"export", "data.classes", "data.background", "data.ignore"}  # lists of such names

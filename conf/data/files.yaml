@@ -15,5 +15,6 @@ tag_separator: null  # between the tags in a cell or a folder's name; null means
 # For tables. Columns with usual names are found unasked.
 image_column: null
 tag_column: null
+presence_column: null  # whose 0 says that the row's tag is absent; none if there is no such column
 group_column: null  # camera, burst or lot: images that share a value stay together in every hold-out
 encoding: null  # null means UTF-8; Excel's plain CSV is cp1252 in Western Europe and America

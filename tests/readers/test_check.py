@@ -25,6 +25,15 @@ def test_the_command_loads_no_torch_and_its_table_reads_back(tmp_path):
     assert "JPEGImages/e.jpg,no annotation file" in (tmp_path / "seen/skipped.csv").read_text()
 
 
+def test_a_printed_list_of_names_can_be_typed(tmp_path, capsys):
+    names = ["Corn_(maize)_healthy", "Pepper,_bell_healthy", "rust"]
+    data = f"data.path={scenes.lay_out(tmp_path, ' '.join(f'{name}/1.jpg' for name in names))}"
+    with pytest.raises(UserError) as raised:
+        check(data)
+    check(data, str(raised.value).split('pass "')[1].split('"')[0])
+    assert "1 class: rust 1" in capsys.readouterr().out
+
+
 def test_no_file_of_the_user_s_is_replaced(tmp_path):
     data, out = f"data.path={scenes.write_table(tmp_path / 'set')}", f"out={tmp_path / 'seen'}"
     with pytest.raises(UserError, match="among the images"):

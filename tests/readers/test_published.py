@@ -22,6 +22,11 @@ def labelme(image, **content):
     return {"version": "5.4.1", "flags": {}, "shapes": [], "imagePath": image} | content
 
 
+def table(*rows):
+    """One that gives a.jpg a cat and b.jpg a dog, and c.jpg nothing to train on."""
+    return f"{FLAT} c.jpg", {"labels.csv": "\n".join(rows)}, READ_FLAT
+
+
 def in_splits(train, other):
     images = f"{train}/cat/1.jpg {train}/dog/1.jpg {other}/cat/1.jpg {other}/dog/2.jpg"
     return images, {}, f"{train}/cat/1.jpg=cat {train}/dog/1.jpg=dog"
@@ -302,13 +307,109 @@ READ = {
         },
         "a.jpg=cat b.jpg=",
     ),
+    "JSON-MIN with no bookkeeping": (
+        "a.jpg",
+        {
+            "min.json": [
+                {"image": "a.jpg", "label": [{"x": 1, "y": 1, "width": 9, "height": 9, "rectanglelabels": ["cat"]}]}
+            ]
+        },
+        "a.jpg=cat",
+    ),
+    "crops and weeds": ("crops/1.jpg weeds/1.jpg", {}, "crops/1.jpg=crops weeds/1.jpg=weeds"),
+    "a column of sightings": table("image,species,detected", "a.jpg,cat,yes", "a.jpg,dog,no", "b.jpg,dog,yes"),
+    "absence in words": table("image,label,status", "a.jpg,cat,present", "a.jpg,dog,not present", "b.jpg,dog,present"),
+    "a class and its label": table("image,class,label", "a.jpg,cat,1", "a.jpg,dog,0", "b.jpg,dog,1"),
+    "probabilities": table("image,label,probability", "a.jpg,cat,1", "a.jpg,dog,0", "b.jpg,dog,0.9"),
+    "absence among boxes": table(
+        "image,class,confidence,x1,y1,x2,y2", "a.jpg,cat,1,1,1,9,9", "a.jpg,dog,0,,,,", "b.jpg,dog,1,1,1,9,9"
+    ),
+    "an error among boxes": table(
+        "image,class,x1,y1,x2,y2", "a.jpg,cat,1,1,9,9", "b.jpg,dog,1,1,9,9", "c.jpg,#N/A,,,,"
+    ),
+    "other programs' errors": table("image,label", "a.jpg,cat", "b.jpg,dog", "c.jpg,<NA>", "c.jpg,Err:502"),
+    "splits under any heading": table("image,label,use", "a.jpg,cat,train", "b.jpg,dog,train", "c.jpg,dog,test"),
+    "a split of NA": table("image,label,split", "a.jpg,cat,NA", "b.jpg,dog,train", "c.jpg,dog,val"),
+    "marks for the hold-out": table("image,label,holdout", "a.jpg,cat,", "b.jpg,dog,", "c.jpg,dog,x"),
+    "classes named like other columns": (
+        FLAT,
+        {"labels.csv": "image,M,N,folder\na.jpg,1,1,0\nb.jpg,0,0,1"},
+        "a.jpg=M+N b.jpg=folder",
+    ),
+    "species that share words": (
+        "a.jpg b.jpg c.jpg",
+        {"labels.csv": "image,species\na.jpg,Anas\nb.jpg,Anas acuta\nc.jpg,Anas crecca"},
+        "a.jpg=Anas b.jpg=Anas acuta c.jpg=Anas crecca",
+    ),
+    "JSON by class": (FLAT, {"labels.json": {"cat": ["a.jpg"], "dog": ["b.jpg"]}}, READ_FLAT),
+    "a devkit with code beside its data": (
+        "kit/VOC2007/JPEGImages/a.jpg",
+        {
+            "kit/VOC2007/Annotations/a.xml": "<annotation><object><name>cat</name></object></annotation>",
+            "kit/code/a.m": "",
+        },
+        "kit/VOC2007/JPEGImages/a.jpg=cat",
+    ),
+    "LabelMe's XML": (
+        "a.jpg",
+        {
+            "a.xml": "<annotation><object><name>cat</name><polygon><pt><x>1</x><y>1</y></pt><pt><x>9</x><y>9</y></pt>"
+            "</polygon></object><object><name>dog</name><deleted>1</deleted></object></annotation>"
+        },
+        "a.jpg=cat",
+    ),
+    "subsets that are not splits": (
+        "images/day/a.jpg images/night/a.jpg",
+        {
+            "annotations.xml": '<annotations><image name="a.jpg" subset="day"><tag label="cat"/></image>'
+            '<image name="a.jpg" subset="night"><tag label="dog"/></image></annotations>'
+        },
+        "images/day/a.jpg=cat images/night/a.jpg=dog",
+    ),
+    "a tree of keywords": (
+        "a.jpg",
+        {
+            "a.xmp": '<x xmlns:dc="http://purl.org/dc/elements/1.1/"><dc:subject><li>pet</li></dc:subject>'
+            "<hierarchicalSubject><li>pet|cat</li></hierarchicalSubject></x>"
+        },
+        "a.jpg=cat",
+    ),
 }
 
 STATIONS = "north/cat/1.jpg north/dog/1.jpg south/cat/1.jpg"
 # The images, the other files, and for each setting that the refusal names, the classes that it gives.
 DOUBTFUL = {
     "stations": (STATIONS, {}, {"class_level=1": "north south", "class_level=2": "cat dog"}),
-    "kinds": ("pet/cat/1.jpg pet/dog/1.jpg car/1.jpg", {}, {"class_level=1": "car pet"}),
+    "kinds": (
+        "pet/cat/1.jpg pet/dog/1.jpg car/1.jpg",
+        {},
+        {"class_level=1": "car pet", "class_level=-1": "car cat dog"},
+    ),
+    "cards": ("north/DCIM/100RECNX/1.jpg south/DCIM/100RECNX/1.jpg", {}, {"format=folders": "north south"}),
+    "masks under any name": ("cat/1.jpg dog/2.jpg !drawn/x.png", {}, {"ignore=[drawn]": "cat dog"}),
+    "batches that are partly annotated": (
+        "x/a.jpg x/b.jpg y/c.jpg",
+        {"x/a.json": labelme("a.jpg", flags={"cat": True})},
+        {"format=folders": "x y", "format=labelme": "cat"},
+    ),
+    "a denial": ("cracked/1.jpg uncracked/1.jpg", {}, {"background=[uncracked]": "cracked"}),
+    "a denial in one word": ("Dent/1.jpg NoDent/1.jpg", {}, {"background=[NoDent]": "Dent"}),
+    "healthy plants": ("Apple___healthy/1.jpg rust/1.jpg", {}, {"background=[Apple___healthy]": "rust"}),
+    "a column that may mean absent": (
+        FLAT,
+        {"tags.csv": "image,label,checked\na.jpg,cat,1\na.jpg,dog,0\nb.jpg,cat,0"},
+        {"presence_column=checked": "cat", "presence_column=none": "cat dog"},
+    ),
+    "words added to a tag": (
+        FLAT + " c.jpg",
+        {"tags.csv": "image,tags\na.jpg,scab\nb.jpg,scab rust\nc.jpg,scab spot"},
+        {"tag_separator=' '": "rust scab spot"},
+    ),
+    "attributes with nothing in them": (
+        FLAT,
+        {"via.json": [{"filename": f, "attributes": {}} for f in FLAT.split()]},
+        {},
+    ),
     "cameras": ("cam1/1.jpg cam2/1.jpg", {}, {"format=folders": "cam1 cam2"}),
     "the vehicle": (
         "bus/1.jpg train/1.jpg test/1.jpg",
@@ -392,5 +493,7 @@ def test_a_doubt_is_refused_with_settings_that_work(name, tmp_path):
     for way, classes in ways.items():
         assert f"data.{way}" in message
         setting, _, value = way.partition("=")
-        value = re.findall(r"[\w-]+", value) if value[0] == "[" else int(value) if value.isdigit() else value.strip("'")
+        value = (
+            re.findall(r"[\w-]+", value) if value[0] == "[" else int(value) if value[-1].isdigit() else value.strip("'")
+        )
         assert load(tmp_path, **{setting: value}).tags.classes == tuple(classes.split())

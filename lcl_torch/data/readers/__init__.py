@@ -22,6 +22,7 @@ Names = list[Any] | str | int | None  # a class may be called 7
 OWN_SETTINGS = {
     "image_column": ("table",),
     "tag_column": ("table", "label_studio"),
+    "presence_column": ("table",),
     "group_column": ("table",),
     "class_level": ("folders",),
 }
@@ -40,6 +41,7 @@ class DataSource:
     ignore: Names = None
     image_column: str | None = None
     tag_column: str | None = None
+    presence_column: str | None = None
     group_column: str | None = None
     tag_separator: str | None = None
     encoding: str | None = None

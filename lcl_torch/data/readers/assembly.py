@@ -24,8 +24,6 @@ PAPERWORK = re.compile(
 
 def assemble(rows: Rows, path: Path, request: Request) -> Rows:
     """`path` is `data.path`."""
-    if path.is_dir():
-        request.files(path)  # one walk serves the matching and the accounting
     rows = _one_split(rows, request)
     finder, home = _finder(rows, request), request.root or (path if path.is_dir() else rows.root)
     if not rows.located:
@@ -48,7 +46,7 @@ def _one_split(rows: Rows, request: Request) -> Rows:
         return replace(rows, split="all", splits=None)
     kinds = {name: split_kind(name) or name or "train" for name in set(rows.splits)}
     if not request.split_given and not any(map(split_in, kinds)):  # folds, or the names of a tool's jobs
-        return replace(rows, splits=None)
+        return replace(rows, splits=None).noting(f"Read as one, since none is named train: {some(sorted(kinds))}.")
     named = request.split in kinds and request.split != kinds[request.split]  # val2, and not all that is like val
     split = request.split if named else request.choose_split(set(kinds.values()), rows.root)
     chosen = {name for name, kind in kinds.items() if (name if named else kind) == split}

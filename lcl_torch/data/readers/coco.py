@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lcl_torch.data.readers.files import child_named, head, load_json, mentions, reading, with_suffix
+from lcl_torch.data.readers.files import child_named, head, home_of, load_json, mentions, reading, with_suffix
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows, class_name, stated_size
 from lcl_torch.data.wording import counted
@@ -33,7 +33,7 @@ def read(path: Path, request: Request) -> Rows:
     content = load_json(file)
     with reading(file, "a COCO file"):
         found, image_ids, class_ids, notes = _collect(content)
-    home = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
+    home = home_of(file)
     root, words = request.root or home, re.split(r"[_.\- ]", file.stem)
     folders = (
         *(folder / word for word in words if word for folder in (root, root / "images")),

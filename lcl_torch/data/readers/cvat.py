@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from lcl_torch.data.limits import MAX_FILE_BYTES
-from lcl_torch.data.readers.files import child_named, head, load_xml, reading, with_suffix
+from lcl_torch.data.readers.files import child_named, head, home_of, load_xml, reading, with_suffix
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows, class_name, stated_size
 
@@ -24,16 +24,18 @@ def recognises(path: Path) -> bool:
 
 def read(path: Path, request: Request) -> Rows:
     file, split = request.choose_file([path] if path.is_file() else _files(path), path, "CVAT file")
-    root, found = load_xml(file, MAX_FILE_BYTES), Collector()
+    root, found, home = load_xml(file, MAX_FILE_BYTES), Collector(), home_of(file)
     with reading(file, "a CVAT annotation"):
         for image in root.findall("image"):
             size = stated_size(image.get("width"), image.get("height"))
-            row = found.image(image.attrib["name"], size, split=image.get("subset", ""))
+            name, subset = image.attrib["name"], image.get("subset", "")
+            if subset and (home / "images" / subset / name).exists():  # as a project is exported
+                name = f"images/{subset}/{name}"
+            row = found.image(name, size, split=subset)
             for shape in image:
                 _add(shape, class_name(shape.get("label")), found, row)
         if not found.names:
             _add_frames(root, found)
-    home = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
     return found.rows("cvat", home, [file], split=split)
 
 

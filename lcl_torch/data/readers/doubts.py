@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Rows
-from lcl_torch.data.wording import some
+from lcl_torch.data.wording import list_setting, some
 from lcl_torch.errors import UserError
 from lcl_torch.structures.tags import PRESENT, Tags, class_key, classes_of
 
@@ -19,7 +19,10 @@ EMPTY = re.compile(
     r"-+|backgrounds?|bg|blanks?|empty|none|nothing|negatives?|neg|false (trigger|positive)s?|misfires?"
     r"|(defect|flaw) free|(no|non|not|without) ?(finding|defect|flaw|damage|object|animal|detection|label|tag)(s|ive)?"
 )
-PERHAPS_EMPTY = re.compile(r"good|ok|normal|healthy|clean|pass|free|intact|undamaged|no|false|(no|non|not|without) .+")
+PERHAPS_EMPTY = re.compile(
+    r"(.+ )?(good|ok|normal|healthy|free)|(good|ok|normal|healthy|no|non|not|without) .+"
+    r"|clean|pass|intact|undamaged|no|false|absent"
+)
 UNSEEN = re.compile(
     r"\?+|-1|n/?a|nan|null|todo|tbd|unknown|unidentifi(ed|able)|un(labell?ed|tagged|sorted|classified|sure|certain)"
 )
@@ -29,11 +32,21 @@ FEW_NAMES = 12
 
 
 def plain(name: str) -> str:
-    return " ".join(re.sub(r"(?<=[a-z])-|_", " ", class_key(name)).split())
+    """`NoCrack`, `no_crack` and `no-crack` are `no crack`."""
+    words = class_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    return " ".join(re.sub(r"(?<=[a-z])-|_", " ", words).split())
 
 
 def sounds_empty(name: str) -> bool:
     return bool(EMPTY.fullmatch(plain(name)) or PERHAPS_EMPTY.fullmatch(plain(name)))
+
+
+def _opposites(classes: Sequence[str]) -> set[str]:
+    """The classes that only deny another, as `nofire` and `uncracked` do; or the lower of two answers, as 0 is."""
+    keys = {class_key(name): name for name in classes}
+    if keys.keys() <= {"0", "1", "-1"} or keys.keys() == {"y", "n"}:
+        return {keys.get("0") or keys.get("-1") or keys.get("n", "")}
+    return {keys[no + key] for key in keys for no in ("no", "non", "not", "un") if no + key in keys}
 
 
 def _unboxed(rows: Rows) -> list[str]:
@@ -49,6 +62,7 @@ def with_lists_parted(rows: Rows, request: Request) -> Rows:
     if request.tag_separator:
         return rows if rows.layout == "table" else _parted(rows, request.tag_separator)  # tables part their own cells
     names, cells = _unboxed(rows), rows.layout in ("table", "lists")
+    alone = set(map(class_key, names))
     if set(map(class_key, request.classes)) & {class_key(name) for name in names if set(name) & MARKS.keys()}:
         return rows
     for mark, typed in MARKS.items():
@@ -56,12 +70,16 @@ def with_lists_parted(rows: Rows, request: Request) -> Rows:
         lists = {name: own for name, own in parts.items() if len(own) > 1}
         if not lists:
             continue
-        alone, uses = set(map(class_key, names)), Counter(part for own in parts.values() for part in own)
+        uses = Counter(part for own in parts.values() for part in own)
         sure = [name for name, own in lists.items() if own <= alone or all(map(str.isdecimal, own))]
         # `red fox` and `red deer` share one word. Lists share more, and have few words for their number.
         mixed = [
             name for name, own in lists.items() if sum(uses[part] > 1 for part in own) >= (1 if mark == "," else 2)
         ]
+        if len(extended := [name for name, own in lists.items() if own & alone]) > max(1, len(mixed)):
+            mixed = extended  # `scab rust` and `scab spot` beside `scab`
+        if mark == " " and rows.species:
+            mixed = []
         combined = (len(uses) <= len(names) or len(names) <= FEW_NAMES) and (
             mark == "," or 3 * len(mixed) >= len(names)
         )
@@ -73,7 +91,6 @@ def with_lists_parted(rows: Rows, request: Request) -> Rows:
                 f"{rows.root} has tags such as {some([repr(name) for name in doubtful], 2)}: pass "
                 f"data.tag_separator={typed} if these are lists of tags, or data.tag_separator=';' if each is one."
             )
-    alone = set(map(class_key, names))
     if cells and (odd := [repr(name) for name in names if "," in name or alone & set(_words(name))]):
         return rows.noting(f"Taken as one class each: {some(odd)}. Set data.tag_separator if they are lists.")
     return rows
@@ -112,31 +129,30 @@ def special_names(rows: Rows, request: Request, learning: bool) -> tuple[list[st
     """
     background, ignore = list(request.background or ()), list(request.ignore or ())
     names = [name for name in _unboxed(rows) if class_key(name) not in request.named | {BACKGROUND}]
-    names = [name for name in names if sounds_empty(name) or UNSEEN.fullmatch(plain(name)) or name == "0"]
+    doubted = _opposites(rows.tags.classes) | set(filter(sounds_empty, names))
+    names = [name for name in names if name in doubted or UNSEEN.fullmatch(plain(name)) or name == "0"]
     if not names:
         return background, ignore, []
     shown = np.bincount(rows.tags.pairs[:, 0], minlength=len(rows.names))
     images_of = dict(zip(rows.tags.classes, rows.tags.images_of, strict=False))
     lone = [name for name in names if 2 * (shown[images_of[name]] == 1).sum() > len(images_of[name])]
     empty = [name for name in lone if EMPTY.fullmatch(plain(name)) or name in rows.background]
-    binary = set(rows.tags.classes) <= {"0", "1", "-1"}
-    lowest = "0" if "0" in rows.tags.classes else "-1"
-    perhaps = [name for name in lone if name not in empty and (sounds_empty(name) or (binary and name == lowest))]
+    perhaps = [name for name in lone if name not in empty and name in doubted]
     unseen, notes = [name for name in names if UNSEEN.fullmatch(plain(name)) and name not in perhaps], []
 
     if learning and request.background is None and not request.classes:
         if perhaps:
             raise UserError(
                 f'In {rows.root}, {some(perhaps)} may mean "nothing here": '
-                f"pass {_setting('background', empty + perhaps)} "
-                f"if so, or {_setting('background', empty)} if that is a class to find."
+                f"pass {list_setting('background', empty + perhaps)} "
+                f"if so, or {list_setting('background', empty)} if that is a class to find."
             )
         background, empty = empty, []
         notes += _taken(background, "nothing here", "background")
     if learning and request.ignore is None:
         ignore, unseen = unseen, []
         notes += _taken(ignore, "not looked at", "ignore")
-    zero = ["0"] if "0" in lone and not binary and request.background is None else []
+    zero = ["0"] if "0" in lone and "0" not in doubted and request.background is None else []
     for setting, meaning, own in (
         ("background", "nothing here", empty + perhaps + zero),
         ("ignore", "not looked at", unseen),
@@ -146,9 +162,5 @@ def special_names(rows: Rows, request: Request, learning: bool) -> tuple[list[st
     return background, ignore, notes
 
 
-def _setting(setting: str, names: Sequence[str]) -> str:
-    return f'"data.{setting}=[{",".join(some([name]) for name in names)}]"'
-
-
 def _taken(names: Sequence[str], meaning: str, setting: str) -> list[str]:
-    return [f'Took {some(names)} to mean "{meaning}"; {_setting(setting, [])} makes it a class.'] if names else []
+    return [f'Took {some(names)} to mean "{meaning}"; {list_setting(setting, [])} makes it a class.'] if names else []

@@ -43,6 +43,11 @@ def child_named(folder: Path, *names: str) -> Path | None:
     return next((present[name] for name in names if name in present), None)
 
 
+def home_of(file: Path) -> Path:
+    """The folder of the data set that an annotation file belongs to."""
+    return file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
+
+
 def with_suffix(path: Path, *suffixes: str) -> list[Path]:
     """The file itself, or the files in the folder, that have one of the suffixes."""
     if not path.is_dir():

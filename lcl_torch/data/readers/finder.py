@@ -101,7 +101,7 @@ class ImageFinder:
 
     @cached_property
     def images(self) -> list[str]:
-        return [name for name in self._request.files(self.root) if suffix_of(name) in SUFFIXES]
+        return self._request.images(self.root)
 
     @cached_property
     def _by_key(self) -> dict[str, str | None]:

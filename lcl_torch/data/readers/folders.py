@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-from lcl_torch.data.images import SUFFIXES, suffix_of
 from lcl_torch.data.readers.doubts import sounds_empty
-from lcl_torch.data.readers.masks import find_masks, mask_boxes
+from lcl_torch.data.readers.masks import all_black_and_white, find_masks, mask_boxes
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows
 from lcl_torch.data.readers.splits import split_in, splits_among
-from lcl_torch.data.wording import some
+from lcl_torch.data.wording import list_setting, some
 from lcl_torch.errors import UserError
 from lcl_torch.structures.tags import class_key
 
@@ -19,17 +18,19 @@ from lcl_torch.structures.tags import class_key
 CONTAINER = re.compile(
     r"(jpe?g ?|all[ _]|raw[ _])?(images?|imgs?|data(set)?|jpe?g|png|dcim)([ _-]?(part)?[ _-]?\d+)?", re.I
 )
+CARD = re.compile(r"\d{3}[A-Z_][A-Z\d_]{4}", re.I)  # as a camera names a folder on its card: 100RECNX
 SESSION = re.compile(
     r"(batch|day|week|session|cam(era)?|site|station|location|deployment|trap|plot|part|set|lot|fold|seq(uence)?|video"
     r"|clip|run|trip|scene|patient|subject)[ _-]?(\d+[a-z]?|(?<=[ _-])[a-z])"
-    r"|(19|20)\d\d([ _.-]?\d\d){0,2}\b.*|\d{3}[A-Z_][A-Z\d_]{4}",
+    r"|(19|20)\d\d([ _.-]?\d\d){0,2}\b.*|" + CARD.pattern,
     re.I,
 )
 # Folders of pictures that were made from the images.
 DERIVED = re.compile(
-    r"(.*[ _-])?(masks|ground[ _-]?truths?|gt|labels|annotations|segmentations?|thumb(nail)?s|previews|overlays|crops)",
+    r"(.*[ _-])?(masks|ground[ _-]?truths?|gt|labels|annotations|segmentations?|thumb(nail)?s|previews|overlays)",
     re.I,
 )
+FEW_CLASSES = 20  # up to this many, an image of each is opened to see whether it is a mask
 
 Folder = tuple[str, ...]  # the parts of its path
 
@@ -39,7 +40,7 @@ def read(path: Path, request: Request) -> Rows:
         raise UserError(f"{path} is a file, not a folder per class.")
     if request.root:
         raise UserError(f"data.root was given, but {path} holds no table or annotations that name images.")
-    images = [name for name in request.files(path) if suffix_of(name) in SUFFIXES]
+    images = request.images(path)
     masks = find_masks(path, images)
     by_folder: dict[Folder, list[str]] = defaultdict(list)
     for name in (name for name in images if name not in masks):
@@ -52,7 +53,8 @@ def read(path: Path, request: Request) -> Rows:
     left_out |= {folder: "not in a class folder" for folder in by_folder if folder not in classes}
 
     if request.format == "auto":
-        _refuse_nameless({name for folder, name in classes.items() if folder not in left_out}, masks, path, request)
+        by_class = {name: by_folder[folder] for folder, name in classes.items() if folder not in left_out}
+        _refuse_nameless(by_class, masks, path, request)
 
     found, rows, skipped = Collector(), {}, dict[str, str]()
     for folder, names in by_folder.items():
@@ -85,11 +87,14 @@ def read(path: Path, request: Request) -> Rows:
     )
 
 
-def _refuse_nameless(classes: set[str], masks: Collection[str], path: Path, request: Request) -> None:
-    derived = sorted(name for name in classes if DERIVED.fullmatch(name) and class_key(name) not in request.named)
+def _refuse_nameless(classes: dict[str, list[str]], masks: Collection[str], path: Path, request: Request) -> None:
+    """`classes` has some images of each."""
+    flat = [name for name, own in classes.items() if 1 < len(classes) <= FEW_CLASSES and all_black_and_white(path, own)]
+    derived = [name for name in classes if DERIVED.fullmatch(name) or (name in flat and len(flat) < len(classes))]
+    derived = sorted(name for name in derived if class_key(name) not in request.named)
     if derived and len(classes) > 1:
         raise UserError(
-            f'In {path}, {some(derived)} may hold no photos of a class: pass "data.ignore=[{some(derived)}]" to '
+            f"In {path}, {some(derived)} may hold no photos of a class: pass {list_setting('ignore', derived)} to "
             "leave that out, or data.format=folders if it is a class."
         )
     if masks and all(map(CONTAINER.fullmatch, classes)):
@@ -157,10 +162,10 @@ def _split_folders(
         return splits if len(splits) > 1 or not any((*parent, name) in nested for name in others) else {}
     if request.class_level is not None or {name.lower() for name in splits} == {"train"}:
         return {}
-    unused = ",".join(sorted(name for name in splits if name.lower() != "train"))
+    unused = list_setting("ignore", sorted(name for name in splits if name.lower() != "train"))
     raise UserError(
         f"{path.joinpath(*parent)} has {some(sorted(splits))} beside {some(sorted(others), 3)}: pass "
-        f'"data.ignore=[{unused}]" if the other folders are the classes, or data.class_level=1 if all are.'
+        f"{unused} if the other folders are the classes, or data.class_level=1 if all are."
     )
 
 
@@ -197,13 +202,15 @@ def _evident_level(paths: set[Folder], path: Path, request: Request) -> int:
     recur = len(set().union(*below.values())) < sum(map(len, below.values()))
     hollow = [top for top in below if (top,) not in paths]  # with no image of their own
     if recur or len(hollow) == len(tops) or any(len(below[top]) > 1 for top in hollow):
-        levels = range(max(map(len, paths)))
-        names = [sorted({own[level] for own in paths if len(own) > level}) for level in levels]
-        readings = " or ".join(f"data.class_level={level + 1} for {some(names[level], 3)}" for level in levels)
+        names = {level + 1: {own[level] for own in paths if len(own) > level} for level in range(max(map(len, paths)))}
+        if len({len(own) for own in paths if not sounds_empty(own[0])}) > 1:
+            names[-1] = {own[-1] for own in paths}
+        readings = " or ".join(f"data.class_level={level} for {some(sorted(own), 3)}" for level, own in names.items())
         raise UserError(f"{path} has several levels of folders that could be the classes: pass {readings}.")
-    if len(tops) > 1 and all(map(SESSION.fullmatch, tops)) and request.format == "auto":
+    stations = all(SESSION.fullmatch(own[0]) or any(map(CARD.fullmatch, own)) for own in paths)
+    if len(tops) > 1 and stations and request.format == "auto":
         raise UserError(
-            f"The folders of {path} ({some(sorted(tops), 3)}) are named like places or times: pass the file that "
+            f"The folders of {path} ({some(sorted(tops), 3)}) look like places or times: pass the file that "
             "holds the tags as data.path, or data.format=folders if they are the classes."
         )
     return 1

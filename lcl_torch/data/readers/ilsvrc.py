@@ -96,7 +96,7 @@ def _image_files(stems: list[str], root: Path, pictures: Path, request: Request)
     prefix = "".join(f"{part}/" for part in pictures.relative_to(root).parts)
     finder = ImageFinder(pictures, request)
     files = [file and prefix + file for file in map(finder.respelled, stems)]
-    by_stem = {stem_of(file): file for file in ImageFinder(root, request).images} if None in files else {}
+    by_stem = {stem_of(file): file for file in request.images(root)} if None in files else {}
     return [
         file or by_stem.get(stem.rpartition("/")[2]) or f"{prefix}{stem}.JPEG"
         for stem, file in zip(stems, files, strict=True)

@@ -27,12 +27,13 @@ BOOKKEEPING = {
     "agreement",
     "was_cancelled",
 }
+SIGNS = ((b"annotationid", b"annotator"), (b"annotationid", b"leadtime"), (b"rectanglelabels",), (b"polygonlabels",))
 
 Task = dict[str, Any]
 
 
 def _is_export(file: Path) -> bool:
-    if has_headings(file, b"annotationid", b"annotator") or has_headings(file, b"annotationid", b"leadtime"):
+    if any(has_headings(file, *sign) for sign in SIGNS):
         return not mentions(file, b'"categories"')
     return (
         file.suffix.lower() == ".json"

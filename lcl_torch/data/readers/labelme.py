@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from lcl_torch.data.images import SUFFIXES, suffix_of
+from lcl_torch.data.images import suffix_of
 from lcl_torch.data.readers.files import load_json, mentions, reading
 from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request
@@ -35,7 +35,7 @@ def _files(path: Path, request: Request) -> list[str]:
 
 def lies_beside_images(path: Path, request: Request) -> bool:
     """A few JSON files among class folders do not make a LabelMe set of them."""
-    files, images = _files(path, request), [name for name in request.files(path) if suffix_of(name) in SUFFIXES]
+    files, images = _files(path, request), request.images(path)
     enough = 2 * len(files) >= len(images) or len(set(map(posixpath.dirname, images))) < 2
     return enough and any(_is_labelme(path / name) for name in files[:20])
 

@@ -71,9 +71,12 @@ def read_layout(path: Path, request: Request) -> Rows:
     layout = request.format
     if layout == "auto" and request.class_level is not None:
         layout = "folders"
-    elif layout == "auto" and (request.image_column or request.tag_column or request.group_column):
-        only_tags = not (request.image_column or request.group_column)
-        layout = "label_studio" if only_tags and label_studio.recognises(path) else "table"
+    elif layout == "auto" and (request.image_column or request.presence_column or request.group_column):
+        layout = "table"
+    elif layout == "auto" and request.tag_column:
+        layout = "label_studio" if label_studio.recognises(path) else "table"
+    if path.is_dir():
+        request.files(path)  # one walk serves the folders below it too
     return _read(path, layout, request)
 
 
@@ -98,7 +101,7 @@ def _read(path: Path, layout: str, request: Request) -> Rows:
             raise UserError(
                 f"{path} holds several data sets ({some([f.name for f in wrapped])}): pass one as data.path."
             )
-        if wrapped and len(inner) == 1:
+        if wrapped and _filled(inner, request) == wrapped:
             return _read(wrapped[0], layout, request)
         if wrapped and not any(folders.CONTAINER.fullmatch(folder.name) for folder in inner) and layout == "auto":
             raise UserError(
@@ -132,4 +135,12 @@ def _wraps(folder: Path, layout: str, request: Request) -> bool:
     inner = subfolders(folder)
     if any(_is_annotated(folder / name, layout, request) for name in splits_among([own.name for own in inner])):
         return True
-    return bool(_signed(folder, layout)) or (len(inner) == 1 and _wraps(inner[0], layout, request))
+    if _signed(folder, layout):
+        return True
+    inner = _filled(inner, request) if len(inner) <= MOST_WRAPPED else inner
+    return len(inner) == 1 and _wraps(inner[0], layout, request)
+
+
+def _filled(inner: list[Path], request: Request) -> list[Path]:
+    """The folders that hold images: those of code or papers beside a data set do not count."""
+    return inner if len(inner) == 1 else [folder for folder in inner if request.images(folder)] or inner

@@ -16,6 +16,7 @@ MASK_FOLDER = re.compile(rf"(.*[ _-])?{_WORD}([ _-].*|class|object)?", re.IGNORE
 _MASK_ENDING = re.compile(rf"[ _.-]{_WORD}([ _-]?\d+)?$", re.IGNORECASE)
 MOST_COLOURS = 32  # of a mask that numbers its regions
 FLAT_SHARE = 0.95  # of a black-and-white mask's pixels; the others are soft edges or JPEG's ringing
+JPEG = (".jpg", ".jpeg")
 SAMPLES = 3  # files opened to judge a folder
 
 
@@ -40,6 +41,18 @@ def _look_like_masks(root: Path, names: Sequence[str]) -> bool:
         return False
 
 
+def all_black_and_white(root: Path, names: Sequence[str]) -> bool:
+    """Whether a sample of the files is saved without loss and has only these two values."""
+    sample = names[:: max(1, len(names) // SAMPLES)]
+    try:
+        return all(
+            suffix_of(name) not in JPEG and np.unique(_grey(root / name)).tolist() in ([0, 1], [0, 255])
+            for name in sample
+        )
+    except UserError:
+        return False
+
+
 def find_masks(root: Path, names: Sequence[str]) -> dict[str, str | None]:
     """The masks among these image files, each with its image, or None where that is not evident.
 
@@ -56,7 +69,7 @@ def find_masks(root: Path, names: Sequence[str]) -> dict[str, str | None]:
     for (folder, suffix, marked), batch in batches.items():
         named = marked or any(map(MASK_FOLDER.fullmatch, folder.split("/")))
         namesakes = [name for name in by_stem[stems[batch[0]]][:20] if name != batch[0]]
-        if not named and (suffix in (".jpg", ".jpeg") or any(len(by_stem[stems[name]]) < 2 for name in batch)):
+        if not named and (suffix in JPEG or any(len(by_stem[stems[name]]) < 2 for name in batch)):
             continue
         if _look_like_masks(root, batch) and (
             (named and namesakes)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lcl_torch.data.images import SUFFIXES, suffix_of
 from lcl_torch.data.readers.files import load_json
 
 Record = dict[str, Any]
@@ -23,6 +24,10 @@ def record_rows(file: Path) -> Iterator[list[str]]:
         and isinstance(inner := next(iter(content.values())), list | dict)
     ):
         content = inner if all(isinstance(item, dict | list) for item in inner) or isinstance(inner, dict) else content
+    if (
+        isinstance(content, dict) and any(content.values()) and all(map(_lists_images, content.values()))
+    ):  # by the class's name
+        content = [{"image": image, "tags": name} for name, images in content.items() for image in images]
     if isinstance(content, dict):  # by the image's name
         content = [{"image": key} | (own if isinstance(own, dict) else {"tags": own}) for key, own in content.items()]
     if not isinstance(content, list) or not all(isinstance(record, dict) for record in content):
@@ -33,6 +38,10 @@ def record_rows(file: Path) -> Iterator[list[str]]:
     for record in records:
         cells = (record.get(key) for key in header)
         yield ["" if cell is None else cell if isinstance(cell, str) else json.dumps(cell) for cell in cells]
+
+
+def _lists_images(value: object) -> bool:
+    return isinstance(value, list) and all(suffix_of(str(item)) in SUFFIXES for item in value)
 
 
 def _row_per_object(record: Record) -> list[Record]:

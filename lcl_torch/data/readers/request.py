@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lcl_torch.data.images import list_files
+from lcl_torch.data.images import SUFFIXES, list_files, suffix_of
 from lcl_torch.data.readers.files import holds_results
 from lcl_torch.data.readers.splits import split_in, split_kind
 from lcl_torch.data.wording import some
@@ -36,6 +36,7 @@ class Request:
     class_level: int | None = None
     image_column: str | None = None
     tag_column: str | None = None
+    presence_column: str | None = None
     group_column: str | None = None
     tag_separator: str | None = None
     encoding: str | None = None
@@ -54,6 +55,9 @@ class Request:
             known = [name[len(prefix) :] for name in self.listed[above] if name.startswith(prefix)] if above else []
             self.listed[folder] = known or (_without_results(folder) if folder.is_dir() else [])
         return self.listed[folder]
+
+    def images(self, folder: Path) -> list[str]:
+        return [name for name in self.files(folder) if suffix_of(name) in SUFFIXES]
 
     def choose_split(self, splits: Collection[str], where: Path) -> str:
         """The split that was asked for, under any usual spelling. A default also takes the only one there is."""

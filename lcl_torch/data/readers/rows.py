@@ -22,6 +22,7 @@ class Rows(Listing):
     folders: tuple[Path, ...] = ()  # besides the root, those in which this layout may keep its images
     located: bool = False  # whether the names are known to be those of files
     elsewhere: frozenset[str] | None = None  # the stems of the other splits' files; None if those were not read
+    species: bool = False  # whether the tags are said to be names of species, which share words
     background: tuple[str, ...] = ()  # names that mean "nothing here" in this layout
 
 

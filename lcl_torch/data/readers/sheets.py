@@ -67,6 +67,11 @@ class Sheet:
         """Empty where a column has none."""
         return [column.heading for column in self.columns]
 
+    @property
+    def choices(self) -> str:
+        """The headings, for a message."""
+        return some([heading for heading in self.headings if heading], 10)
+
     def place(self, row: int) -> str:
         return f"Row {self.numbers[row]} of {self.file}"
 

@@ -16,7 +16,7 @@ from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import LARGEST_FRACTION, Rows, group_numbers
 from lcl_torch.data.readers.sheets import TABLE_SUFFIXES, Column, Sheet, heading_key, read_sheet
 from lcl_torch.data.readers.splits import split_in
-from lcl_torch.data.readers.table_columns import IMAGE_HEADINGS, SPLIT_FLAG, Roles, roles_of
+from lcl_torch.data.readers.table_columns import IMAGE_HEADINGS, SPECIES_HEADING, SPLIT_FLAG, Roles, roles_of
 from lcl_torch.data.readers.table_tags import Statements
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
@@ -80,6 +80,8 @@ def _read(file: Path, home: Path, split: str | None, request: Request) -> Rows:
     roles = roles_of(sheet, request)
     names, splits, image = _images(sheet, roles)  # `image` is [rows]
     said = _statements(sheet, roles, request)
+    if roles.state is not None:
+        said = table_tags.with_states(said, sheet, roles.state)
     classes, labels = classes_of(said.names)
 
     rest = np.full(len(names), said.rest)
@@ -106,6 +108,7 @@ def _read(file: Path, home: Path, split: str | None, request: Request) -> Rows:
         "notes": notes,
         "files": (file,),
         "folders": (file.parent,),
+        "species": any(SPECIES_HEADING.search(heading_key(sheet.headings[at])) for at in roles.tags),
     }
     return Rows("table", home, names, tags, boxes, splits=splits, **details)
 
@@ -123,11 +126,12 @@ def _images(sheet: Sheet, roles: Roles) -> tuple[list[str], list[str] | None, np
         return written.values, None, written.codes
     column = sheet.columns[roles.split]
     if flag := SPLIT_FLAG.fullmatch(heading_key(column.heading)):
-        other = "test" if flag["split"] == "train" else "train"
-        column = replace(
-            column, values=[flag["split"] if table_tags.mark_of(v) == PRESENT else other for v in column.values]
-        )
-    joined = column.paired(written)
+        marked = split_in(flag[0].removeprefix("is").removesuffix("img")) or ""
+        other = "test" if marked == "train" else "train"
+        column = replace(column, values=[marked if table_tags.mark_of(v) == PRESENT else other for v in column.values])
+    joined = replace(column, values=["" if table_tags.mark_of(v) == UNKNOWN else v for v in column.values]).paired(
+        written
+    )
     pairs = [pair.split("\0") for pair in joined.values]
     splits = [split for split, _ in pairs]
     return [name for _, name in pairs], splits if any(splits) else None, joined.codes
@@ -144,11 +148,9 @@ def _statements(sheet: Sheet, roles: Roles, request: Request) -> Statements:
         return table_tags.from_box_classes(sheet.columns[roles.tags[0]])
     if roles.tags:
         run_on = _run_on(sheet, roles.tags, beyond, request) if last in roles.tags else []
-        said = table_tags.from_tag_columns(sheet, roles.tags + run_on, request.tag_separator)
-        return said if roles.state is None else table_tags.with_states(said, sheet, roles.state)
+        return table_tags.from_tag_columns(sheet, roles.tags + run_on, request.tag_separator)
     if roles.box or not (used := table_tags.class_columns(sheet, roles.others, request.classes)):
-        have = some([heading for heading in sheet.headings if heading], 10)
-        raise UserError(f"{sheet.file} has no column of tags among {have}: name it with data.tag_column=NAME.")
+        raise UserError(f"{sheet.file} has no column of tags among {sheet.choices}: name it with data.tag_column=NAME.")
     return table_tags.from_class_columns(sheet, used, request.classes)
 
 
@@ -183,9 +185,7 @@ def _boxes(sheet: Sheet, roles: Roles, said: Statements, image: np.ndarray, labe
     drawn = ~np.isnan(corners[:, 0])
     if len(nameless := np.flatnonzero(drawn & (np.bincount(said.row, minlength=len(drawn)) == 0))):
         raise UserError(f"{sheet.place(int(nameless[0]))} has a box but no class.")
-    difficult = np.zeros(len(corners), bool)
-    if roles.difficult is not None:
-        column = sheet.columns[roles.difficult]
-        difficult = np.array([table_tags.mark_of(value) == PRESENT for value in column.values])[column.codes]
-    row, code = said.row[drawn[said.row]], said.code[drawn[said.row]]
+    difficult = np.zeros_like(drawn) if roles.difficult is None else table_tags.ones(sheet.columns[roles.difficult])
+    shown = drawn[said.row] & (said.state == PRESENT)
+    row, code = said.row[shown], said.code[shown]
     return BoxRows(image[row].astype(np.int64), labels[code], corners[row], difficult[row]) or None

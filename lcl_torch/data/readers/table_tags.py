@@ -5,23 +5,25 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lcl_torch.data.cells import from_text
 from lcl_torch.data.readers.sheets import Column, Sheet, heading_key
-from lcl_torch.data.wording import some
+from lcl_torch.data.wording import list_setting, some
 from lcl_torch.errors import UserError
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, class_key
 
 _LIST = re.compile(r"""\[(.*)\]|c?\((\s*['"].*)\)|\{(\s*'[^:]*)\}""", re.DOTALL)  # as Python, NumPy and R print one
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|((?<![^\s,])-?[\d.]+(?![^\s,])(?!\s+[^\d\s,-])|[^,'"\s][^,]*)""")
-_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")  # what a spreadsheet shows where a formula failed
+_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])|Err:\d+|<NA>")  # what a spreadsheet shows where a formula failed
 BLANK, MINUS_ONE = 0, -1
 MARKS = {"": BLANK, "-1": MINUS_ONE} | dict.fromkeys(("?", "na", "n/a", "nan", "null", "unknown", "unsure"), UNKNOWN)
-MARKS |= dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "present"), PRESENT)
-MARKS |= dict.fromkeys(("0", "false", "no", "n", "absent"), ABSENT)
+MARKS |= dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "present", "positive", "detected", "seen"), PRESENT)
+MARKS |= dict.fromkeys(("0", "false", "no", "n", "absent", "negative"), ABSENT)
+MARKS |= {f"not {word}": ABSENT for word in ("present", "detected", "seen")}
 # Columns that are seldom classes, even if they hold only 0 and 1.
 COUNT_HEADING = re.compile(
     r"(^|[ _-])(counts?|total|qty|quantity|amount)($|[ _.-])|count$|^#|^no\.|^(n|num|number)($|_| of)"
@@ -62,7 +64,7 @@ def from_tag_columns(sheet: Sheet, places: Sequence[int], separator: str | None)
     names: dict[str, int] = {}
     rows, codes, unseen = [], [], []
     for column in (sheet.columns[at] for at in places):
-        failed = np.array([bool(_ERROR.fullmatch(cell)) for cell in column.values])
+        failed = _failed(column)
         cells = (
             [] if bad else _split(sheet, column, cell, separator)
             for cell, bad in zip(column.values, failed, strict=True)
@@ -80,13 +82,18 @@ def from_tag_columns(sheet: Sheet, places: Sequence[int], separator: str | None)
     return Statements(list(names), row, code, state, places, unseen=np.concatenate(unseen))
 
 
+def _failed(column: Column) -> np.ndarray:
+    """[values] bool: whether it is an error in place of a tag."""
+    return np.array([bool(_ERROR.fullmatch(cell)) for cell in column.values])
+
+
 def _split(sheet: Sheet, column: Column, cell: str, separator: str | None) -> list[str]:
     if chosen := re.fullmatch(r'\{\s*"choices"\s*:\s*(\[.*\])\s*\}', cell):  # as Label Studio has several
         cell = chosen[1]
-    if re.match(r"""\[?\s*\{\s*["'][^"']*["']\s*:|\[\s*\[""", cell):
+    if re.match(r"""\[?\s*\{\s*["'][^"']*["']\s*:|\[\s*\[|\{\}""", cell):
         raise UserError(
             f"{sheet.place(column.first_row(cell))} has nested data under {column.heading}, not tags: name another "
-            "column with data.tag_column, or, for an export of Label Studio, pass data.format=label_studio."
+            "column with data.tag_column, or export the annotations in another layout."
         )
     if listed := _LIST.fullmatch(cell):
         tags = ["".join(item) for item in _ITEM.findall("".join(filter(None, listed.groups())))]
@@ -103,16 +110,16 @@ def with_states(said: Statements, sheet: Sheet, at: int) -> Statements:
     A machine's confidence counts as present from one half, and as unknown below. A count of 0 is absent.
     """
     column = sheet.columns[at]
+    counts = bool(COUNT_HEADING.search(class_key(column.heading)))
 
     def state(value: str) -> int:
         if (mark := mark_of(value)) is not None:
             return {BLANK: PRESENT, MINUS_ONE: UNKNOWN}.get(mark, mark)
         with suppress(ValueError):
             return PRESENT if float(value.replace(",", ".")) >= 0.5 else UNKNOWN
-        return PRESENT
+        return UNKNOWN if re.match(r"(not?|un)\b|un(cert|clear)", class_key(value)) else PRESENT  # `high`, `many`
 
     states = np.array(list(map(state, column.values)), np.int8)[column.codes[said.row]]
-    counts = bool(COUNT_HEADING.search(class_key(column.heading)))
     if (states == PRESENT).all() or (counts and PRESENT not in states):  # nobody has counted
         return said
     note = f"The column {some([column.heading])} says whether each row's tag is present."
@@ -129,6 +136,11 @@ def is_marks(column: Column) -> bool:
     return all(mark_of(value) is not None for value in column.values)
 
 
+def ones(column: Column) -> np.ndarray:
+    """[rows] bool: where a 0/1 column says yes."""
+    return np.array([mark_of(value) == PRESENT for value in column.values])[column.codes]
+
+
 def class_columns(sheet: Sheet, others: Sequence[int], classes: Sequence[str]) -> list[int]:
     """Those of the remaining columns that must be 0/1 columns if the table is to be understood."""
     wanted = set(map(class_key, classes))
@@ -139,24 +151,24 @@ def class_columns(sheet: Sheet, others: Sequence[int], classes: Sequence[str]) -
     odd = [at for at in others if heading_key(keys[at]) in OTHER_HEADINGS or COUNT_HEADING.search(keys[at])]
     plain = [at for at in others if at not in odd]
 
-    def ones(at: int) -> np.ndarray:
-        return np.array([mark_of(value) == PRESENT for value in sheet.columns[at].values])[sheet.columns[at].codes]
-
     # An odd heading is a class after all if its ones are those of rows that would else show nothing.
-    odd = [at for at in odd if is_marks(sheet.columns[at]) and ones(at).any()]
+    odd = [at for at in odd if is_marks(sheet.columns[at]) and ones(sheet.columns[at]).any()]
     if not odd or not plain:
         return plain
     if sheet.file.stem == "_classes":  # Roboflow writes nothing but classes
         return sorted(plain + odd)
-    tagged = np.any([ones(at) for at in plain], axis=0)
+    tagged = np.any([ones(sheet.columns[at]) for at in plain], axis=0)
+    # So is a "count" that is 0 where something is shown.
+    plain += [at for at in odd if COUNT_HEADING.search(keys[at]) and (tagged & ~ones(sheet.columns[at])).any()]
+    odd = [at for at in odd if at not in plain and (ones(sheet.columns[at]) & ~tagged).any()]
     for at in odd:
-        if (ones(at) & ~tagged).any() and (ones(at) & tagged).any():
-            names = ",".join(some([sheet.headings[own]]) for own in (*plain, at))
+        if (ones(sheet.columns[at]) & tagged).any():
+            setting = list_setting("classes", [sheet.headings[own] for own in (*plain, at)])
             raise UserError(
-                f'{sheet.file} has a 0/1 column {sheet.headings[at]}: pass "data.classes=[{names}]" '
+                f"{sheet.file} has a 0/1 column {sheet.headings[at]}: pass {setting} "
                 "if that is a class, or the same without it if not."
             )
-    return sorted(plain + [at for at in odd if (ones(at) & ~tagged).any()])
+    return sorted(plain + odd)
 
 
 def from_class_columns(sheet: Sheet, places: Sequence[int], classes: Sequence[str]) -> Statements:
@@ -225,7 +237,9 @@ def box_corners(sheet: Sheet, columns: Sequence[Column], sized: bool) -> np.ndar
 
 def from_box_classes(column: Column) -> Statements:
     """One class in a cell, whatever is in its name."""
-    filled = np.array([bool(value) for value in column.values], bool)
+    failed = _failed(column)
+    filled = np.array([bool(value) for value in column.values], bool) & ~failed
     row = np.flatnonzero(filled[column.codes])
-    names = [from_text(value) for value in column.values if value]
-    return Statements(names, row, (filled.cumsum() - 1)[column.codes[row]], np.full(len(row), PRESENT, np.int8))
+    names = [from_text(value) for value in compress(column.values, filled)]
+    code, state = (filled.cumsum() - 1)[column.codes[row]], np.full(len(row), PRESENT, np.int8)
+    return Statements(names, row, code, state, unseen=np.flatnonzero(failed[column.codes]))

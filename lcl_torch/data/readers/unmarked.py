@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from lcl_torch.data.images import SUFFIXES, suffix_of
-from lcl_torch.data.readers import folders, in_images, lists, table
+from lcl_torch.data.images import suffix_of
+from lcl_torch.data.readers import folders, in_images, labelme, lists, table
 from lcl_torch.data.readers.assembly import PAPERWORK, assemble
 from lcl_torch.data.readers.files import head
 from lcl_torch.data.readers.finder import original_name, stem_of
@@ -25,7 +25,7 @@ SAMPLE = 24  # images that are opened in search of keywords
 
 
 def read(path: Path, request: Request) -> Rows:
-    images = [name for name in request.files(request.root or path) if suffix_of(name) in SUFFIXES]
+    images = request.images(request.root or path)
     stems = {original_name(stem_of(name).casefold()) for name in images}
     others = [name for name in request.files(path) if suffix_of(name) in (*TEXT_SUFFIXES, *BINARY_SUFFIXES)]
     others = [name for name in others if not PAPERWORK.fullmatch(name) and not table.is_submission(name)]
@@ -50,6 +50,8 @@ def read(path: Path, request: Request) -> Rows:
             f"{path} has no class folders, and {some([unread])} was not recognised: "
             "pass the file that holds the tags as data.path, or pass data.format=folders."
         )
+    if telling and (drawn := [name for name in sidecars[:MOST_FILES] if labelme.is_one_file(path / name)]):
+        _refuse_other_labels(labelme.read(path / drawn[0], request), telling, path)
     if images and not request.root and (by_keyword := _by_keyword(path, images, by_folder, telling, request)):
         return by_keyword
     if by_folder is None:
@@ -79,6 +81,20 @@ def _by_file(
             return by_folder
         raise UserError(f"{error} If the folders are the classes, pass data.format=folders.") from error
     return _likelier(rows, by_folder, path, request) if by_folder else rows
+
+
+def _refuse_other_labels(drawn: Rows, by_folder: Rows, path: Path) -> None:
+    """Where only some images have been annotated so far, their folders may be batches."""
+    if set(map(class_key, drawn.tags.classes)) - set(map(class_key, by_folder.tags.classes)):
+        raise _rivals(drawn, by_folder, path)
+
+
+def _rivals(by_file: Rows, by_folder: Rows, path: Path) -> UserError:
+    return UserError(
+        f"The folders of {path} ({some(by_folder.tags.classes, 3)}) and {by_file.files[0].name} "
+        f"({some(by_file.tags.classes, 3)}) give different classes: pass data.format=folders or "
+        f"data.format={by_file.layout}."
+    )
 
 
 def _names_images(file: Path, stems: set[str], request: Request) -> bool:
@@ -120,11 +136,7 @@ def _likelier(by_file: Rows, by_folder: Rows, path: Path, request: Request) -> R
         return by_file if pairs and (splits or renames or by_file.boxes) else by_folder
     if len(pairs) > max(kinds, places):  # the folders cut across the tags, as cameras or batches do
         return by_file
-    raise UserError(
-        f"The folders of {path} ({some(by_folder.tags.classes, 3)}) and {by_file.files[0].name} "
-        f"({some(by_file.tags.classes, 3)}) give different classes: pass data.format=folders or "
-        f"data.format={by_file.layout}."
-    )
+    raise _rivals(by_file, by_folder, path)
 
 
 def _by_keyword(

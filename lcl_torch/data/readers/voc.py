@@ -53,7 +53,7 @@ def read_annotation(file: Path) -> Annotation:
         if root.tag.rpartition("}")[2] != "annotation":
             raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
         size = stated_size(_text(root, "size/width"), _text(root, "size/height"))
-        objects = [_read_object(node) for node in root.findall("{*}object")]
+        objects = [_read_object(node) for node in root.findall("{*}object") if _text(node, "deleted") != "1"]
         return Annotation(_text(root, "filename"), size, _text(root, "source/database"), objects)
 
 
@@ -66,6 +66,9 @@ def _text(node: Element | None, path: str) -> str:
 
 def _read_object(node: Element) -> tuple[str, list[float], bool]:
     name, corners = class_name(_text(node, "name")), list[float]()
+    if node.find("{*}bndbox") is None and (points := node.findall("{*}polygon/{*}pt")):  # LabelMe's web tool
+        xs, ys = ([float(_text(point, axis)) for point in points] for axis in "xy")
+        return name, [min(xs), min(ys), max(xs), max(ys)], False
     if node.find("{*}bndbox") is None:
         return name, [], False
     for edge in ("xmin", "ymin", "xmax", "ymax"):
