@@ -9,9 +9,10 @@ from lcl_torch.data.images import SUFFIXES, suffix_of
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.sheets import Column, Sheet, heading_key
 from lcl_torch.data.readers.splits import split_kind
-from lcl_torch.data.readers.table_tags import is_marks
+from lcl_torch.data.readers.table_tags import is_marks, mark_of
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
+from lcl_torch.structures.tags import ABSENT
 
 # In order of preference.
 IMAGE_HEADINGS = ["image", "imagepath", "filepath", "path", "filename", "file", "imagefile", "imagename", "images"]
@@ -88,8 +89,9 @@ def roles_of(sheet: Sheet, request: Request) -> Roles:
     if not wanted or not wanted <= {key for at, key in keys.items() if key in wanted and is_marks(sheet.columns[at])}:
         tags = tags or _tag_columns(sheet, {at: key for at, key in keys.items() if at not in box}, bool(wanted))
     others = [at for at in keys if at not in (*tags, *box)]
-    if presence is None and box:  # a detector's scores are no such column
-        state = next((at for at in others if STATE_HEADING.fullmatch(keys[at]) and is_marks(sheet.columns[at])), None)
+    if presence is None and box:  # a detector's scores, which are never 0, are no such column
+        named = (at for at in others if STATE_HEADING.fullmatch(keys[at]))
+        state = next((at for at in named if ABSENT in map(mark_of, sheet.columns[at].values)), None)
     elif presence is None and len(tags) == 1:
         state = _state_column(sheet, sheet.columns[image], sheet.columns[tags[0]], others)
     elif state is not None and not tags:
