@@ -172,6 +172,8 @@ def _shared(settings: Settings, trains: bool) -> Settings:
         _check(f"trainer.{name}", job.trainer[name], hint)
     for name in job.trainer.keys() - OmegaConf.load(CONF / "trainer/default.yaml"):
         raise UserError(f"There is no setting called trainer.{name}: --help lists them all.")
+    if (formats := job.exports.of_model.export) and not trains:
+        raise UserError(f"export={formats[0]} writes a model: use lcl-export run=DIR export={formats[0]}.")
     _refuse_empty(_existing("data.path", settings.get("data", {}).get("path")))
     if job.out:
         refuse_taken(job.out, job.overwrite, trains, job.exports.folders)
@@ -191,6 +193,7 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
     tile, stages = checked_side(settings["tile"]), {"data": build(reading, "data")}
     for name in ("backbone", "audit", "localizer", "detector"):
         stages[name] = _given(objects[name], name, settings, name) if name in objects else build(settings[name], name)
+    _refuse_unexportable(shared["exports"], stages["detector"])
     named: Settings = settings.pop("refiners", {})
     refiners = []
     for at, own in enumerate(objects.get("refiners", named)):
@@ -200,6 +203,14 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
         else:
             refiners.append(_given(own, "refiners", settings.setdefault("refiners", {}), f"object_{at}"))
     return TrainJob(**shared, **stages, refiners=refiners, max_per_class=most, tile=tile)
+
+
+def _refuse_unexportable(exports: Exports, trainer: object) -> None:
+    """Before training, where it is known. What a plug-in trains shows only afterwards."""
+    if (formats := exports.of_model.export) and trainer is None:
+        raise UserError(f"export={formats[0]} writes a detector: leave out detector=none.")
+    if exports.onnx and type(trainer).__module__.startswith("lcl_torch.papers."):
+        raise UserError("The papers' detectors cannot be exported to ONNX: only detector=head and head_quick can.")
 
 
 def _given(stage: object, group: str, record: Settings, key: str) -> Any:
@@ -247,7 +258,8 @@ def predict_job(config: DictConfig) -> PredictJob:
 def export_job(config: DictConfig) -> ExportJob:
     settings = resolve(config)
     run, images, exports = _required(settings, "run"), _existing("images", settings["images"]), _exports(settings)
-    return ExportJob(run, _path(settings["out"]) or run, images, settings["overwrite"], settings["min_score"], exports)
+    out = _path(settings["out"]) or run
+    return ExportJob(run, out, images, settings["overwrite"], settings["min_score"], exports, _weights(settings))
 
 
 def tend_cache(config: DictConfig) -> Path:

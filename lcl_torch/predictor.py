@@ -20,9 +20,7 @@ from lcl_torch.errors import UserError
 from lcl_torch.model import load_model
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.prefetch import decode_ahead
-from lcl_torch.structures.boxes import Boxes
-from lcl_torch.tiles.grid import cut_tiles
-from lcl_torch.tiles.seams import join_tiles
+from lcl_torch.tiles.detection import predict_whole
 from lcl_torch.tiles.setting import Tile, checked_tile
 
 Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
@@ -83,9 +81,7 @@ class Predictor:
         read = decode_ahead(self._read, sources, self._engine.hardware.loaders, len(sources))
         pictures, sizes = zip(*read, strict=True)
         images = Images(names, list(pictures), np.array(sizes), digests=names)  # nothing is cached under them
-        tiles = cut_tiles(images, self._model.tile) if self._model.tile else None
-        boxes = Boxes.from_instances(self.module.predict(tiles or images, self._engine.hardware))
-        boxes = join_tiles(boxes, tiles) if tiles else boxes
+        boxes = predict_whole(self.module, images, self._model.tile, self._engine.hardware)
         for path, own in zip(paths, boxes[self._model.confident(boxes, min_score)].by_image(len(paths)), strict=True):
             labels = [self.classes[label] for label in own.label.tolist()]
             yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels)

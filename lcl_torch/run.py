@@ -15,6 +15,7 @@ from lcl_torch.jobs import Job
 from lcl_torch.model import Model
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.dashboard import WandbDashboard, open_dashboard
+from lcl_torch.outputs.exports.export import ExportJob, export
 from lcl_torch.outputs.publish import publish
 from lcl_torch.outputs.results import Findings, Results
 from lcl_torch.outputs.summary import summary
@@ -111,6 +112,9 @@ class Run:
             print(summary(results, self.out, job.exports.folders))
         if self.dashboard:
             self.dashboard.log_results(results)
+        if model and job.exports.of_model.folders and engine.leads:  # last, so that a failed check costs no training
+            weights = model.backbone.settings.weights
+            export(ExportJob(self.out, self.out, self.root, False, job.min_score, job.exports.of_model, weights))
         return self.out
 
 

@@ -17,6 +17,7 @@ from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 from tests.simulated_gpu import SimulatedGpu
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports onnxruntime
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # the tensors are tiny, and two threads crawl when a core is busy

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+NEGLIGIBLE = 1e-4  # the head reports the root of a score, and none under 0.01
+
 
 def box_area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2] - boxes[..., 0]).clamp_min(0) * (boxes[..., 3] - boxes[..., 1]).clamp_min(0)
@@ -69,3 +71,29 @@ def vote_and_suppress(
     score = torch.stack(kept, dim=-1)
     score[..., fewest:] *= score[..., fewest:] > floor  # so that no list depends on how long the others ran
     return torch.stack(voted, dim=-2), score, torch.stack(support, dim=-1)
+
+
+def vote_after_nms(
+    boxes: Tensor, scores: Tensor, limit: int, suppress_iou: float, vote_iou: float, floor: float, fewest: int = 0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`vote_and_suppress` without its loop, for export: one image's `boxes` [1, 1, N, 4] and `scores` [1, T, N].
+
+    Winners that score under `NEGLIGIBLE` are left out, which spares NMS most of its work.
+    """
+    from torchvision.ops import nms
+
+    boxes, scores = boxes[0, 0], scores[0]
+    lists, members = (scores > NEGLIGIBLE).nonzero(as_tuple=True)
+    apart = boxes[members] + (lists * (boxes.max() + 1))[:, None]  # so that lists do not suppress each other
+    won = nms(apart, scores[lists, members], suppress_iou)
+    winning = torch.zeros_like(scores).index_put((lists[won], members[won]), scores[lists[won], members[won]])
+    score, best = winning.sort(descending=True, stable=True)
+    rank = torch.arange(score.shape[1], device=score.device)
+    score = score * ((rank < limit) & ((rank < fewest) | (score > floor)))
+    (ranks,) = ((score > 0).any(dim=0) | (rank == 0)).nonzero(as_tuple=True)
+    torch._check(ranks.shape[0] <= limit)  # the exporter needs a bound
+    score, overlap = score[:, ranks], box_iou(boxes[best[:, ranks]][:, :, None], boxes)  # [T, M], [T, M, N]
+    covers = (overlap > suppress_iou).float()
+    votes = scores[:, None] * ((overlap >= vote_iou) & (covers.cumsum(dim=1) == covers))  # no earlier winner took it
+    total = votes.sum(dim=-1)
+    return (votes @ boxes / total[..., None].clamp_min(1e-12))[None], score[None], total[None]

@@ -36,13 +36,16 @@ def attention_reach(queries: Tensor, keys: Tensor, rows: int, columns: int) -> T
     patch's own object ends. Inputs are [B, heads, rows × columns, d]; the result is [B, N, heads × 4].
     """
     position = torch.arange(rows * columns, device=keys.device)
-    row, column = position // columns, position % columns
+    row = position // columns
+    column = position - row * columns  # ONNX export has no remainder by a free size
     # Attending to one-hot rows and columns gives the marginals without the N × N matrix. The fused
-    # kernels want values as wide as the keys.
-    width = keys.shape[-1]
-    slots = torch.arange(-(-(rows + columns) // width) * width, device=keys.device)
+    # kernels want values as wide as the keys; an exported graph cannot have a varying number of such parts.
+    width = rows + columns if torch.compiler.is_exporting() else keys.shape[-1]
+    count = 1 if torch.compiler.is_exporting() else -(-(rows + columns) // width)
+    slots = torch.arange(count * width, device=keys.device)
     one_hot = ((slots == column[:, None]) | (slots == columns + row[:, None])).to(keys.dtype)
-    parts = [attend(queries, keys, v.expand_as(keys).contiguous()) for v in one_hot.split(width, 1)]
+    values = one_hot.unflatten(1, (count, width)).unbind(1)
+    parts = [attend(queries, keys, v.expand(*keys.shape[:-1], width).contiguous()) for v in values]
     marginals = torch.cat(parts, dim=-1)[..., : rows + columns].float()
     across, down = slots[:columns] - column[:, None], slots[:rows] - row[:, None]  # [N, columns], [N, rows]
     by_column, by_row = marginals.split([columns, rows], dim=-1)

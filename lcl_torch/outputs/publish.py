@@ -34,7 +34,7 @@ def publish(results: Results, out: Path, model: Model | None, exports: Exports, 
         write_verdicts(image_verdicts(results), draft / folder.VERDICTS)
         if results.data.skipped:
             write_csv(draft / folder.SKIPPED, ("image", "reason"), sorted(results.data.skipped.items()))
-        if exports.folders:
+        if exports.of_boxes.folders:
             exports.write(read_annotated(draft / folder.BOXES, results.root), draft, out, progress)
         if report:
             write_report(results, draft / folder.REPORT)

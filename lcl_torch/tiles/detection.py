@@ -5,8 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
+from lcl_torch.data.images import Images
 from lcl_torch.detectors.base import Detector
 from lcl_torch.features.bank import FeatureBank
+from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.progress import progress_bar
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.boxes import Boxes
@@ -15,6 +17,13 @@ from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
 from lcl_torch.tiles.seams import join_tiles
 
 BLOCK = 4096  # images or tiles whose boxes are all in memory at once
+
+
+def predict_whole(detector: Detector, images: Images, tile: int | None, hardware: Hardware) -> Boxes:
+    """As `detector.predict`, for a few images. With `tile`, it looks at their tiles."""
+    tiles = cut_tiles(images, tile) if tile else None
+    boxes = Boxes.from_instances(detector.predict(tiles or images, hardware))
+    return join_tiles(boxes, tiles) if tiles else boxes
 
 
 def detect_whole(

@@ -14,6 +14,7 @@ from lcl_torch.tiles.grid import Tiles
 AGREEMENT = 0.5  # of the smaller of two boxes lies in the other, where both their tiles look
 LEAST_SAY = 0.3  # of an object's best score, for a piece to widen its box
 MARGIN = 0.02  # of a tile's side: a box that ends this near a seam may have been cut by it
+ROUNDS = 8  # of joining in an exported graph: each about doubles the length of the chains of pieces that are joined
 
 
 def join_tiles(boxes: Boxes, tiles: Tiles) -> Boxes:
@@ -26,21 +27,60 @@ def join_tiles(boxes: Boxes, tiles: Tiles) -> Boxes:
     links = _links(placed, tiles)
     graph = csr_array((np.ones(len(links), bool), tuple(links.T)), shape=(len(boxes),) * 2)
     pieces_of = torch.from_numpy(connected_components(graph, directed=False)[1]).long()
+    xyxy, score, say = _joined(placed.xyxy, boxes.score, windows, pieces_of, float(tiles.sizes.max()))
+    return Boxes(parent, boxes.label, xyxy, score)[Boxes(pieces_of, boxes.label, xyxy, say).is_best()]
 
-    def largest(values: Tensor) -> Tensor:
-        """For each box, the maximum [boxes, k] over the pieces of its object."""
-        index = pieces_of[:, None].expand_as(values)
-        return torch.zeros_like(values).scatter_reduce_(0, index, values, "amax", include_self=False)[pieces_of]
 
-    score = largest(boxes.score[:, None])[:, 0]
-    heard, outwards = boxes.score >= LEAST_SAY * score, torch.tensor([-1, -1, 1, 1])
-    hull = largest((placed.xyxy * outwards).masked_fill(~heard[:, None], -torch.inf))
+def join_one_image(
+    boxes: Tensor, scores: Tensor, labels: Tensor, tile: Tensor, windows: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`join_tiles` in tensor operations alone, for export. Its memory grows with the square of the boxes' number.
+
+    `tile` [N] is each box's row in `windows` [tiles, 4]. Returns each box's object's box and score, and a mask [N]
+    that keeps one for each object.
+    """
+    own, number = windows[tile], torch.arange(tile.shape[0])
+    placed = boxes + own[:, :2].repeat(1, 2)
+    a, b = ((box_intersection(placed[:, None], placed) > 0) & (labels[:, None] == labels)).nonzero(as_tuple=True)
+    merit = _merit(placed[a], placed[b], scores[a] * scores[b], own[a], own[b]) * (tile[a] != tile[b])
+    ours, theirs = a * windows.shape[0] + tile[b], b * windows.shape[0] + tile[a]  # a box, and the other's tile
+    best = torch.zeros(tile.shape[0] * windows.shape[0]).scatter_reduce(0, ours, merit, "amax")
+    partner = torch.where((merit > 0) & (merit == best[ours]) & (merit == best[theirs]), b, a)
+    pieces_of = number
+    for _ in range(ROUNDS):  # connected components: take the lowest number among the partners, then that one's
+        pieces_of = pieces_of.scatter_reduce(0, a, pieces_of[partner], "amin")
+        pieces_of = pieces_of[pieces_of]
+    xyxy, score, say = _joined(placed, scores, own, pieces_of, (windows[:, 2:] - windows[:, :2]).max())
+    candidate = (number + 1.0) * (say == _largest(say[:, None], pieces_of)[:, 0])
+    return xyxy, score, candidate == _largest(candidate[:, None], pieces_of)[:, 0]
+
+
+def _largest(values: Tensor, pieces_of: Tensor) -> Tensor:
+    """For each box, the maximum [boxes, k] over the pieces of its object."""
+    index = pieces_of[:, None].expand_as(values)
+    return torch.full_like(values, -torch.inf).scatter_reduce(0, index, values, "amax")[pieces_of]
+
+
+def _joined(
+    xyxy: Tensor, scores: Tensor, windows: Tensor, pieces_of: Tensor, side: float | Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each piece: its object's box and score, and its say. The piece with the most say stands for the object."""
+    score = _largest(scores[:, None], pieces_of)[:, 0]
+    heard, outwards = scores >= LEAST_SAY * score, torch.tensor([-1, -1, 1, 1])
+    hull = _largest((xyxy * outwards).masked_fill(~heard[:, None], -torch.inf), pieces_of)
     # A tile that sees all of the object knows its box best. If there is none, the pieces add up.
-    whole = heard & (windows * outwards - hull > MARGIN * float(tiles.sizes.max())).logical_or(
-        windows * outwards == largest(windows * outwards)  # no other piece's tile sees further
+    whole = heard & (windows * outwards - hull > MARGIN * side).logical_or(
+        windows * outwards == _largest(windows * outwards, pieces_of)  # no other piece's tile sees further
     ).all(dim=1)
-    speaks = Boxes(pieces_of, boxes.label, placed.xyxy, boxes.score + 2 * whole).is_best()
-    return Boxes(parent, boxes.label, torch.where(whole[:, None], placed.xyxy, hull * outwards), score)[speaks]
+    return torch.where(whole[:, None], xyxy, hull * outwards), score, scores + 2 * whole
+
+
+def _merit(a: Tensor, b: Tensor, scores: Tensor, window_a: Tensor, window_b: Tensor) -> Tensor:
+    """How well two boxes match in the part that both their tiles show, or 0. `scores` is the product of theirs."""
+    low, high = window_a[..., :2].maximum(window_b[..., :2]), window_a[..., 2:].minimum(window_b[..., 2:])
+    a, b = (own.maximum(torch.cat([low, low], dim=-1)).minimum(torch.cat([high, high], dim=-1)) for own in (a, b))
+    agree = box_intersection(a, b) > AGREEMENT * box_area(a).minimum(box_area(b))
+    return box_iou(a, b) * (scores + 1e-12).sqrt() * agree
 
 
 def _links(boxes: Boxes, tiles: Tiles) -> np.ndarray:
@@ -53,12 +93,9 @@ def _links(boxes: Boxes, tiles: Tiles) -> np.ndarray:
     links = [np.empty((0, 2), np.int64)]
     for pair in overlapping[(np.diff(starts)[overlapping] > 0).all(axis=1)]:
         windows = torch.from_numpy(tiles.windows[pair]).float()
-        low, high = windows[:, :2].amax(dim=0).repeat(2), windows[:, 2:].amin(dim=0).repeat(2)
         ours, theirs = (boxes[starts[tile] : starts[tile + 1]] for tile in pair)
-        a, b = ours.xyxy.clamp(low, high)[:, None], theirs.xyxy.clamp(low, high)
-        agree = box_intersection(a, b) > AGREEMENT * box_area(a).minimum(box_area(b))
-        merit = box_iou(a, b) * (ours.score[:, None] * theirs.score + 1e-12).sqrt()
-        merit *= agree & (ours.label[:, None] == theirs.label)
+        merit = _merit(ours.xyxy[:, None], theirs.xyxy, ours.score[:, None] * theirs.score, windows[0], windows[1])
+        merit *= ours.label[:, None] == theirs.label
         best, match = merit.max(dim=1)
         (own,) = ((best > 0) & (merit.argmax(dim=0)[match] == torch.arange(len(ours)))).nonzero(as_tuple=True)
         links.append(torch.stack([own, match[own]], dim=1).numpy() + starts[pair])

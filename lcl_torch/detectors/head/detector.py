@@ -15,7 +15,7 @@ from lcl_torch.detectors.head.network import Dense, HeadNetwork
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.tokens import TokenBatch
-from lcl_torch.ops.boxes import box_area, shrink_boxes, vote_and_suppress
+from lcl_torch.ops.boxes import box_area, shrink_boxes, vote_after_nms, vote_and_suppress
 from lcl_torch.runtime.lanes import side_by_side
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
@@ -56,14 +56,20 @@ class HeadDetector(Detector):
         resized = [self.resize(image) for image in images]
 
         def encode(members: list[int]) -> TokenBatch:
-            pixels = torch.stack([resized[at].to(device) for at in members])
-            return TokenBatch.of_one_shape(backbone.encode(pixels), list(self.network.widths), hardware)
+            return self.tokens(torch.stack([resized[at].to(device) for at in members]))
 
         passes = _of_one_shape(resized, backbone.pass_size)
         order = torch.tensor([at for members in passes for at in members]).argsort()
         tokens = TokenBatch.joined(side_by_side(encode, passes, backbone.lanes), hardware.put(order))
         sizes = hardware.put(torch.tensor([(image.shape[1], image.shape[0]) for image in images]))
-        present = torch.zeros(len(images), self.network.classes, dtype=torch.bool, device=device)
+        return self.find(tokens, sizes)
+
+    def tokens(self, pixels: Tensor) -> TokenBatch:
+        """Of resized images [B, height, width, 3]. The ONNX export traces this and `find`, with free sizes."""
+        return TokenBatch.of_one_shape(self.backbone.encode(pixels), list(self.network.widths), self.backbone.hardware)
+
+    def find(self, tokens: TokenBatch, sizes: Tensor) -> list[Predictions]:
+        present = torch.zeros(len(sizes), self.network.classes, dtype=torch.bool, device=sizes.device)
         return self.decode(self.dense(tokens), tokens, sizes, present)
 
     def resize(self, image: Tensor) -> Tensor:
@@ -86,8 +92,8 @@ class HeadDetector(Detector):
         rank = torch.arange(order.shape[1], device=order.device)
         kept = (priority >= 0) & ((rank < self.decoding.boxes) | (priority > self.decoding.notable))
         columns = (
-            boxes.flatten(1, 2).take_along_dim(order[..., None], dim=1).clamp(0, 1) * sizes.repeat(1, 2)[:, None],
-            labels.gather(1, order // scores.shape[2]),
+            boxes.flatten(1, 2).gather(1, order[..., None].expand(-1, -1, 4)).clamp(0, 1) * sizes.repeat(1, 2)[:, None],
+            labels[..., None].expand_as(scores).flatten(1).gather(1, order),
             scores.flatten(1).gather(1, order),
         )
         each = zip(kept.cpu(), *(column.cpu() for column in columns), strict=True)
@@ -103,13 +109,14 @@ class HeadDetector(Detector):
         floor = decoding.notable**2  # a score is the root of this product
         priority, labels = (patch.amax(dim=2) + present).sort(descending=True, stable=True)
         looked_at = (priority > floor) | (torch.arange(labels.shape[1], device=labels.device) < decoding.classes)
-        count = int(looked_at.sum(dim=1).max())
-        labels = labels[:, :count]
-        patch = patch.take_along_dim(labels[..., None], dim=1) * looked_at[:, :count, None]
+        (ranks,) = looked_at.any(dim=0).nonzero(as_tuple=True)
+        labels = labels[:, ranks]
+        patch = patch.gather(1, labels[..., None].expand(-1, -1, patch.shape[2])) * looked_at[:, ranks, None]
 
         extent = tokens.grid.flip(1).repeat(1, 2)[:, None, None]
         boxes = dense.boxes.flatten(1, 2)[:, None].clamp_min(0).minimum(extent)
-        boxes, score, votes = vote_and_suppress(
+        suppress = vote_after_nms if torch.compiler.is_exporting() else vote_and_suppress
+        boxes, score, votes = suppress(
             boxes,
             patch,
             decoding.most_of_class,

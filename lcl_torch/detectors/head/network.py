@@ -74,8 +74,9 @@ class HeadNetwork(nn.Module):
 
     def _surroundings(self, x: Tensor, valid: Tensor) -> Tensor:
         rows, columns = x.shape[1:3]
-        even = F.pad(x * valid, (0, 0, 0, columns % 2, 0, rows % 2))
-        coarse = self.down(even.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3))
+        down, across = (rows + 1) // 2, (columns + 1) // 2
+        even = F.pad(x * valid, (0, 0, 0, 2 * across - columns, 0, 2 * down - rows))
+        coarse = self.down(even.unflatten(2, (across, 2)).unflatten(1, (down, 2)).transpose(2, 3).flatten(3))
         for block in self.context:
             coarse = block(coarse, valid[:, ::2, ::2])
         fine = self.up(coarse).unflatten(3, (2, 2, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)

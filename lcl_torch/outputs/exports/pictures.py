@@ -45,7 +45,7 @@ class Pictures:
                 as_it_is = plain and opened.size == (image.width, image.height)
             file = folder / (image.stem + SUFFIXES[str(opened.format) if as_it_is else "JPEG"])
             if not as_it_is:
-                _save_jpeg(_upright(image), image, file, QUALITY)
+                _save_jpeg(upright(image), image, file, QUALITY)
             elif self.link:
                 file.symlink_to(image.source.resolve())
             else:
@@ -71,7 +71,7 @@ class Pictures:
         """A copy of every image with its boxes on it."""
 
         def draw_one(image: AnnotatedImage) -> None:
-            picture = draw_boxes(_upright(image), image.boxes, self.annotated.classes)
+            picture = draw_boxes(upright(image), image.boxes, self.annotated.classes)
             if image.suspect_tags:
                 draw_banner(picture, f"suspect tag: {', '.join(sorted(image.suspect_tags))}")
             _save_jpeg(picture, image, folder / f"{image.stem}.jpg", DRAWN_QUALITY)
@@ -108,7 +108,7 @@ def _save_jpeg(picture: Image.Image, original: AnnotatedImage, file: Path, quali
         file.write_bytes(encoded.getbuffer())
 
 
-def _upright(image: AnnotatedImage) -> Image.Image:
+def upright(image: AnnotatedImage) -> Image.Image:
     with _reading(image):
         picture = decode(str(image.source))
     if picture.size != (image.width, image.height):
