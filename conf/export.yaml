@@ -14,4 +14,4 @@ hydra:
     header: |
       Write the boxes or the model of a finished run in other tools' formats.
         lcl-export run=DIR export=[coco,yolo,voc,csv,label_studio] [draw=true] [out=DIR]
-        lcl-export run=DIR export=[onnx,onnx_int8]
+        lcl-export run=DIR export=[onnx,onnx_int8,packed]

@@ -2,7 +2,7 @@
 out: null  # the folder for the results
 overwrite: false  # replace finished results in `out`
 min_score: null  # keep boxes from this score up; null gives each class a threshold of its own
-export: []  # also write the boxes as any of coco, yolo, voc, csv, label_studio; the model as onnx, onnx_int8
+export: []  # also write the boxes as any of coco, yolo, voc, csv, label_studio; the model as onnx, onnx_int8, packed
 export_images: copy  # an export's images: copy, or link to take no space
 draw: false  # also write a copy of each image with its boxes drawn
 

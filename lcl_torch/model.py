@@ -27,6 +27,7 @@ from lcl_torch.tiles.setting import Tile, checked_side
 FORMAT_VERSION = 4
 LOCAL = "local"  # stands for the path of weights on the trainer's machine, which a shared model must not show
 DESCRIPTION, WEIGHTS = "model.json", "detector.safetensors"
+BACKBONE = "backbone"  # in a packed model: the folder of the backbone's one file
 PREPROCESSING = "upright RGB; bicubic resize to whole patches with the long side at backbone.size; timm's mean and std"
 
 
@@ -190,7 +191,9 @@ def _backbone(described: dict[str, Any], weights: str | None, hardware: Hardware
         return Backbone(BackboneSettings("none"), hardware)
     settings = BackboneSettings(**{key: value for key, value in described["backbone"].items() if key != "checksum"})
     used = described["backbone_weights"]
-    if weights is None and used == LOCAL:
+    if weights is None and (packed := next((file.parent / BACKBONE).glob("model*"), None)):
+        weights = str(packed)
+    elif weights is None and used == LOCAL:
         weights = _trained_with(file.parent, "backbone")
     elif weights is None and used is not None and (used == RANDOM or Path(used).exists()):  # a path before format 4
         weights = used

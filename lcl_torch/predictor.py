@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import count, islice
 from numbers import Real
 from pathlib import Path
@@ -12,10 +11,10 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from lcl_torch.data.arrays import from_array
 from lcl_torch.data.decoding import DECODE_ERRORS, Source, to_rgb
 from lcl_torch.data.images import Images, find_images
 from lcl_torch.data.inspection import read_image
+from lcl_torch.detections import Detections, picture_of
 from lcl_torch.errors import UserError
 from lcl_torch.model import load_model
 from lcl_torch.runtime.engine import Engine
@@ -24,19 +23,6 @@ from lcl_torch.tiles.detection import predict_whole
 from lcl_torch.tiles.setting import Tile, checked_tile
 
 Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
-
-
-@dataclass(frozen=True)
-class Detections:
-    """The objects in one image, the surest first."""
-
-    image: str | None  # its path, if it came from a file
-    boxes: np.ndarray  # [n, 4] float32: left, top, right, bottom, in pixels of the upright image
-    scores: np.ndarray  # [n] float32 in 0..1
-    labels: list[str]
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
 
 class Predictor:
@@ -82,9 +68,10 @@ class Predictor:
         pictures, sizes = zip(*read, strict=True)
         images = Images(names, list(pictures), np.array(sizes), digests=names)  # nothing is cached under them
         boxes = predict_whole(self.module, images, self._model.tile, self._engine.hardware)
-        for path, own in zip(paths, boxes[self._model.confident(boxes, min_score)].by_image(len(paths)), strict=True):
+        drawn = boxes[self._model.confident(boxes, min_score)].by_image(len(paths))
+        for path, size, own in zip(paths, sizes, drawn, strict=True):
             labels = [self.classes[label] for label in own.label.tolist()]
-            yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels)
+            yield Detections(path, own.xyxy.numpy(), own.score.numpy(), labels, own.label.numpy(), size)
 
     def _read(self, source: Source) -> tuple[Source, tuple[int, int]]:
         """The picture, at once made as small as the detector wants it, and its full size."""
@@ -107,7 +94,7 @@ def _sources(given: Input | Iterable[Input]) -> Iterator[Source]:
         root, names = find_images(os.fspath(given))
         yield from (str(root / name) for name in names)
     elif isinstance(given, np.ndarray | Tensor) and given.ndim != 4 and given.dtype != object and not _is_text(given):
-        yield _as_picture(given)
+        yield picture_of(given)
     elif isinstance(given, Iterable) and not isinstance(given, bytes):
         for item in given:
             yield from _sources(item)
@@ -129,9 +116,3 @@ def _copied(image: Image.Image) -> Image.Image:
         raise UserError(
             f"{name} cannot be decoded: {str(error) or 'its file was closed before it was read'}."
         ) from error
-
-
-def _as_picture(given: np.ndarray | Tensor) -> Image.Image:
-    if isinstance(given, np.ndarray):
-        return from_array(given)
-    return from_array((given.float() if given.is_floating_point() else given).numpy(force=True), channels_first=True)

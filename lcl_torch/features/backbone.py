@@ -56,13 +56,13 @@ class Backbone:
         self._running = threading.Lock()  # without a cache, loader threads run the network
 
     @cached_property
-    def _file(self) -> Path | None:
+    def file(self) -> Path | None:
         return find_weights(self.settings.name, self.settings.weights)
 
     @cached_property
     def description(self) -> dict[str, Any]:
         """All that defines the tokens, on any machine."""
-        settings = {**asdict(self.settings), "reach": list(self.settings.reach), "checksum": checksum(self._file)}
+        settings = {**asdict(self.settings), "reach": list(self.settings.reach), "checksum": checksum(self.file)}
         return {name: value for name, value in settings.items() if name != "weights"}
 
     @property
@@ -71,7 +71,7 @@ class Backbone:
 
     @cached_property
     def network(self) -> TransformerReader | ConvolutionalReader:
-        name, file = self.settings.name, self._file
+        name, file = self.settings.name, self.file
         from timm.models import model_entrypoint, split_model_name_tag
 
         network: TransformerReader | ConvolutionalReader

@@ -1,7 +1,7 @@
 """Boxes drawn on a picture."""
 
 import colorsys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -16,7 +16,7 @@ def class_colour(label: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.14 + label * GOLDEN_RATIO) % 1, 0.62, 1))
 
 
-def draw_boxes(picture: Image.Image, boxes: Iterable[Box], classes: Sequence[str]) -> Image.Image:
+def draw_boxes(picture: Image.Image, boxes: Iterable[Box], classes: Sequence[str] | Mapping[int, str]) -> Image.Image:
     """Draws on the picture itself, the surest box on top. Lines and letters grow with the picture."""
     pen, line = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 250))
     font = _font(picture)

@@ -16,7 +16,7 @@ from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.progress import say
 
 ONNX_FORMATS = ("onnx", "onnx_int8")
-MODEL_FORMATS = (*ONNX_FORMATS,)  # these hold the model; the others its boxes
+MODEL_FORMATS = (*ONNX_FORMATS, "packed")  # these hold the model; the others its boxes
 FORMATS = (*WRITERS, *MODEL_FORMATS)
 ONNX_LIBRARIES = ("onnx", "onnxscript", "onnxruntime")
 
@@ -98,6 +98,25 @@ def export(job: ExportJob) -> Path:
         raise UserError(f"{job.run} is not a finished run: it needs {folder.METRICS} and {folder.BOXES}.")
     if (formats := job.exports.of_model.export) and not (job.run / folder.MODEL).is_dir():
         raise UserError(f"export={formats[0]} writes a model, and {job.run} has none: pass the training run as run=.")
+    annotated = None if job.exports.folders == [f"{folder.EXPORT}/packed"] else _checked_images(job)
+    with folder.adding(job.out, job.exports.folders, job.overwrite) as draft:
+        if "packed" in job.exports.export:
+            from lcl_torch.outputs.exports.packed import write_packed  # loads torch
+
+            write_packed(job.run, job.weights, draft / folder.EXPORT / "packed")
+        if annotated and job.exports.onnx:
+            from lcl_torch.outputs.exports.onnx_export import write_onnx  # loads torch
+
+            folders = {name: draft / folder.EXPORT / name for name in job.exports.onnx}
+            write_onnx(job.run, job.weights, annotated, job.min_score, folders)
+        if annotated:
+            job.exports.write(annotated, draft, job.out, progress=True)
+    print(printable("\n".join(f"Wrote {job.out / name}" for name in job.exports.folders)))
+    return job.out
+
+
+def _checked_images(job: ExportJob) -> Annotated:
+    """The run's images with their boxes, if they are still there and the exports would not replace them."""
     if not (root := job.images or folder.image_root(job.run)):
         raise UserError(f"{job.run} does not say where the images are: pass images=FOLDER.")
     annotated = read_annotated(job.run / folder.BOXES, root, job.min_score)
@@ -107,12 +126,4 @@ def export(job: ExportJob) -> Path:
     folder.keep_apart(job.out, "out", root, [source.as_posix() for source in sources], scanned=False)
     folder.keep_inputs(job.out, [root, job.run], sources, job.exports.folders)
     job.exports.refuse_unwritable(map(str, sources))
-    with folder.adding(job.out, job.exports.folders, job.overwrite) as draft:
-        if job.exports.onnx:
-            from lcl_torch.outputs.exports.onnx_export import write_onnx  # loads torch
-
-            folders = {name: draft / folder.EXPORT / name for name in job.exports.onnx}
-            write_onnx(job.run, job.weights, annotated, job.min_score, folders)
-        job.exports.write(annotated, draft, job.out, progress=True)
-    print(printable("\n".join(f"Wrote {job.out / name}" for name in job.exports.folders)))
-    return job.out
+    return annotated
