@@ -36,7 +36,7 @@ def compare(run: Path, path: str, split: str, most: int) -> dict[str, dict[str, 
     model, detector = load_model(run, CPU)
     data = open_dataset(DataSource(path).read(split), Engine.start("cpu")).with_classes(model.classes)
     rows = np.arange(min(most, len(data.images)))
-    pictures = [data.images.open(row) for row in rows]
+    pictures = [data.images.open(row) for row in rows.tolist()]
     images = Images(data.images.names[:most], [*pictures], data.images.sizes[rows], data.images.digests[:most])
     scorer = Scorer(data.tags, data.truth, "voc").select(rows)
     finders: dict[str, Callable[[], Boxes]] = {"pytorch": partial(predict_whole, detector, images, model.tile, CPU)}

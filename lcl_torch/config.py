@@ -22,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lcl_torch.data.images import find_images
+from lcl_torch.data.video import checked_every
 from lcl_torch.errors import UserError
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
@@ -252,7 +253,8 @@ def predict_job(config: DictConfig) -> PredictJob:
     if not images.exists():
         find_images(str(settings["images"]))  # refuses it, unless it is a pattern that matches
     shared, tile = _shared(settings, trains=False), checked_tile(settings["tile"])
-    return PredictJob(**shared, run=run, weights=_weights(settings), images=str(settings["images"]), tile=tile)
+    own: Settings = {"images": str(settings["images"]), "every": checked_every(settings["every"]), "tile": tile}
+    return PredictJob(**shared | own, run=run, weights=_weights(settings))
 
 
 def export_job(config: DictConfig) -> ExportJob:

@@ -8,8 +8,9 @@ from PIL import Image
 from torch import Tensor
 
 from lcl_torch.data.arrays import from_array
-from lcl_torch.data.decoding import to_rgb
+from lcl_torch.data.decoding import DECODE_ERRORS, to_rgb
 from lcl_torch.data.inspection import read_image
+from lcl_torch.data.video import Frame
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.annotated import Box
 from lcl_torch.outputs.drawing import draw_boxes
@@ -28,6 +29,8 @@ class Detections:
     labels: list[str]
     class_ids: np.ndarray  # [n] int64: the labels' positions in the model's classes
     size: tuple[int, int]  # the upright image's width and height
+    frame: int | None = None  # in a video, whose path is then `image`: the frame's number, from 0
+    time: float | None = None  # and its seconds since the first
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,6 +59,11 @@ class Detections:
     def _read(self) -> Image.Image:
         if self.image is None:
             raise UserError("These boxes were not found in a file: pass their image, as in draw(image).")
+        if self.frame is not None:
+            try:
+                return Frame(self.image, self.frame, self.time or 0).decode()
+            except DECODE_ERRORS as error:
+                raise UserError(f"{self.image}: {error}.") from error
         if isinstance(read := read_image(self.image, None), str):
             raise UserError(f"{self.image}: {read}.")
         return read[0]

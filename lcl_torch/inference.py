@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
+from lcl_torch.data.footage import open_footage
 from lcl_torch.data.images import find_images
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
@@ -63,7 +64,7 @@ def _test_set(model: Model, listing: Listing, job: EvaluateJob, run: Run) -> Dat
             f"The data's class {near[0]} is not the model's {near[1]}: rename it, "
             "or if it is another class, list those to score in data.classes."
         )
-    data = _opened_for(model, listing, run)
+    data = _fitted_to(model, open_dataset(listing, run.engine, run.job.cache))
     told, notes = len(data.notes), list(data.notes)
     if unknown := unmatched(tagged, model.classes):
         notes.append(f"Not among the model's classes, so taken as background: {some(unknown)}.")
@@ -102,7 +103,7 @@ def predict(job: PredictJob) -> Path:
             listing = Listing("images", root, names, Tags.from_names([[]] * len(names)), scanned=scanned)
             run.aim(job.out, listing)
             model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
-            data = _opened_for(model, listing, run)
+            data = _fitted_to(model, open_footage(listing, job.every, engine, job.cache))
         stage = run.begin(data).then("detector", model.fingerprint())
         with measure("detector"):
             # Each image is looked at once, so the cache is read but not added to.
@@ -116,8 +117,8 @@ def predict(job: PredictJob) -> Path:
         return run.finish(Findings(boxes, drawn, run.thresholds(model.thresholds)), features)
 
 
-def _opened_for(model: Model, listing: Listing, run: Run) -> Dataset:
-    data = open_dataset(listing, run.engine, run.job.cache).with_classes(model.classes)
+def _fitted_to(model: Model, data: Dataset) -> Dataset:
+    data = data.with_classes(model.classes)
     if model.tile:
         count_tiles(data.images, model.tile)  # refuses too many, before the folder is made
     return data

@@ -59,4 +59,5 @@ class PredictJob(Job):
     run: Path
     weights: str | None
     images: str
+    every: int  # of a video's frames, one in this many is looked at
     tile: Tile

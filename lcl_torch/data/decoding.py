@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from lcl_torch.data.limits import MAX_ALPHA_PIXELS, MAX_DEEP_PIXELS, MAX_PIXELS
 from lcl_torch.data.pixels import from_samples, on_white
+from lcl_torch.data.video import Frame
 
 # A file's content decides among these, not its name. Pillow knows more, some of which start other programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -21,7 +22,7 @@ TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 GDAL_NO_DATA = 42113  # a TIFF tag
 LARGE_PIXELS = 50_000_000  # threads take turns at larger images, so that memory does not grow with the cores
 
-Source = str | Image.Image  # a file's path, or an image in memory
+Source = str | Image.Image | Frame  # a file's path, an image in memory, or a video's frame
 
 
 class TooLargeError(ValueError):
@@ -188,6 +189,8 @@ def decode(source: Source, long_side: int | None = None) -> Image.Image:
     """With `long_side`, a JPEG is decoded at the smallest scale that is still at least that large."""
     if isinstance(source, Image.Image):
         return to_rgb(source)
+    if isinstance(source, Frame):
+        return source.decode()
     with open_image(source) as image:
         if long_side:
             scale = long_side / max(image.size)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode
+from lcl_torch.data.video import is_video
 from lcl_torch.errors import UserError
 
 __all__ = ["DECODE_ERRORS", "Images", "Source", "decode", "find_images", "list_images"]
@@ -82,18 +83,22 @@ def list_images(folder: Path) -> list[str]:
 
 
 def find_images(given: str) -> tuple[Path, list[str]]:
-    """The images of a file, a folder or a glob pattern: a root, and their paths relative to it."""
+    """The images and videos of a file, a folder or a glob pattern: a root, and their paths relative to it."""
     if not given.strip():
         raise UserError("The path of the images is empty: give a file, a folder or a pattern.")
     path = Path(given).expanduser().absolute()
     if path.is_file():
         return path.parent, [path.name]
+
+    def wanted(file: Path | os.DirEntry[str]) -> bool:
+        return _may_be_image(file) or is_video(file.name)
+
     if path.is_dir():
-        root, names = path, list_images(path)
+        root, names = path, sorted(name for name, entry in _walk(path) if wanted(entry))
     elif glob.escape(given) != given:
         root = next(parent for parent in path.parents if parent.is_dir())
         matches = (match.relative_to(root) for match in root.glob(path.relative_to(root).as_posix()))
-        names = sorted(m.as_posix() for m in matches if _may_be_image(root / m) and not any(map(is_hidden, m.parts)))
+        names = sorted(m.as_posix() for m in matches if wanted(root / m) and not any(map(is_hidden, m.parts)))
     else:
         raise UserError(f"{path} does not exist.")
     if not names:

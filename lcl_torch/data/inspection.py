@@ -39,6 +39,7 @@ def inspect_image(source: Source, quick: bool = False) -> Finding:
     if isinstance(source, Image.Image):
         content = source.tobytes() + repr((source.mode, source.size, source.getpalette())).encode()
         return hashlib.sha256(content).hexdigest()[:32], upright_size(source)
+    assert isinstance(source, str)  # a video is surveyed whole, not frame by frame
     return _opened(source, partial(_inspect_file, quick=quick))
 
 

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lcl_torch.data.video import Frame
 from lcl_torch.errors import UserError
 
 LONGEST_STEM = 60  # characters, of up to four bytes each
@@ -29,6 +30,12 @@ class AnnotatedImage:
     boxes: list[Box] = field(default_factory=list)
     group: int | None = None  # shared with the images that must stay in its split
     suspect_tags: set[str] = field(default_factory=set)  # the classes whose tags were judged wrong
+    frame: Frame | None = None  # if the source is a video
+
+    @property
+    def pixels(self) -> str | Frame:
+        """What to decode."""
+        return self.frame or str(self.source)
 
 
 @dataclass(frozen=True)
@@ -42,16 +49,17 @@ def read_annotated(file: Path, root: Path, min_score: float | None = None) -> An
     try:
         content = json.loads(file.read_bytes())
         labels = {category["id"]: label for label, category in enumerate(content["categories"])}
-        stems = plain_stems([image["file_name"] for image in content["images"]])
+        stems = plain_stems([_as_file(image) for image in content["images"]])
         classes = [category["name"] for category in content["categories"]]
         images = {
             image["id"]: AnnotatedImage(
-                root / image["file_name"],
+                root / image.get("video", image["file_name"]),
                 stem,
                 int(image["width"]),
                 int(image["height"]),
                 group=image.get("group"),
                 suspect_tags=set(image.get("suspect_tags", ())),
+                frame=Frame(str(root / image["video"]), image["frame"], image["time"]) if "video" in image else None,
             )
             for image, stem in zip(content["images"], stems, strict=True)
         }
@@ -67,6 +75,13 @@ def read_annotated(file: Path, root: Path, min_score: float | None = None) -> An
         return Annotated(classes, list(images.values()))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is damaged ({type(error).__name__}: {error}).") from error
+
+
+def _as_file(image: dict[str, Any]) -> str:
+    """A frame is named as a file beside its video would be."""
+    if "video" in image:
+        return f"{PurePosixPath(image['video']).with_suffix('')}_{image['frame']:07}.jpg"
+    return image["file_name"]
 
 
 def plain_stems(names: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from lcl_torch.outputs.report.page import write_report
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.spreadsheet import write_csv
 from lcl_torch.outputs.tables import write_boxes, write_images_table
-from lcl_torch.outputs.verdicts import image_verdicts, write_verdicts
+from lcl_torch.outputs.verdicts import write_verdicts
 
 LIBRARIES = ("torch", "torchvision", "timm", "pytorch-lightning", "hydra-core", "numpy", "pillow")
 
@@ -31,7 +31,7 @@ def publish(results: Results, out: Path, model: Model | None, exports: Exports, 
         if not results.foreign:
             write_boxes(results, draft / folder.BOXES)
         write_images_table(results, draft / folder.IMAGES)
-        write_verdicts(image_verdicts(results), draft / folder.VERDICTS)
+        write_verdicts(results, draft / folder.VERDICTS)
         if results.data.skipped:
             write_csv(draft / folder.SKIPPED, ("image", "reason"), sorted(results.data.skipped.items()))
         if exports.of_boxes.folders:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lcl_torch.data.video import Frame, video_of
 from lcl_torch.outputs.annotated import Box
 from lcl_torch.outputs.coco import write_coco
 from lcl_torch.outputs.results import Results
@@ -28,7 +29,8 @@ def write_boxes(results: Results, file: Path) -> None:
 
 
 def _details(results: Results) -> dict[str, dict[str, Any]]:
-    """What exports need to know of some images: that others share their group, or that a tag is suspect."""
+    """What exports need to know of some images: that others share their group, that a tag is suspect, or that
+    it is a frame."""
     names, details = results.data.images.names, defaultdict[str, dict[str, Any]](dict)
     group = results.data.tags.group if results.group is None else results.group
     _, number, counts = np.unique(group, return_inverse=True, return_counts=True)
@@ -36,6 +38,9 @@ def _details(results: Results) -> dict[str, dict[str, Any]]:
         details[names[image]]["group"] = int(number[image])
     for image, label in sorted(results.suspect):
         details[names[image]].setdefault("suspect_tags", []).append(results.classes[label])
+    for name, source in zip(names, results.data.images.sources, strict=True):
+        if isinstance(source, Frame):
+            details[name] |= {"video": video_of(name), "frame": source.number, "time": round(source.time, 4)}
     return details
 
 

@@ -74,6 +74,7 @@ def csv(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> N
     ways = {own: _way(home, own.resolve()) for own in folders}
     for image in annotated.images:
         path = (ways[image.source.parent] / image.source.name).as_posix()
+        path = image.frame.name(path) if image.frame else path
         cells: list[tuple[object, ...]] = [(annotated.classes[box.label], *box.xyxy, box.score) for box in image.boxes]
         about = image.width, image.height, int(bool(image.suspect_tags))
         rows += [(path, *own, *about) for own in cells or [("",) * 6]]

@@ -48,7 +48,13 @@ def write_onnx(
     checked, calibration = _samples(annotated)
     expected = predict_whole(detector, checked, model.tile, CPU)
     say("Tracing the detector for ONNX", True)
-    detect, join = trace_detector(detector), trace_join(len(model.classes)) if model.tile else None
+    try:
+        detect, join = trace_detector(detector), trace_join(len(model.classes)) if model.tile else None
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise UserError(
+            f"PyTorch cannot export a detector on {model.backbone.settings.name} to ONNX: {cause}"
+        ) from error
     views = cut_tiles(calibration, model.tile) if model.tile else calibration
 
     def calibrate(piece: onnx.ModelProto, names: Sequence[str]) -> Iterator[Sequence[np.ndarray]]:

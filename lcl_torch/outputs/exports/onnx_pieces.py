@@ -55,7 +55,8 @@ def trace_join(classes: int) -> onnx.ModelProto:
 
 def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
     """The exporter has no translation of its own. TopK puts the first of equal values first."""
-    return op.TopK(values, op.Gather(op.Shape(values), op.Constant(value_ints=[dim])), axis=dim, largest=descending)
+    axis: Any = op.Constant(value_ints=[dim])
+    return op.TopK(values, op.Gather(op.Shape(values), axis), axis=dim, largest=descending)
 
 
 def _trace(module: nn.Module, example: tuple[Tensor, ...], free_axes: list[tuple[int, ...]]) -> onnx.ModelProto:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lcl_torch.data.decoding import DECODE_ERRORS, open_image, upright_size
+from lcl_torch.data.video import Frame
 from lcl_torch.localizers.base import Category
 from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around
 from lcl_torch.outputs.results import Results
@@ -107,9 +108,12 @@ class Galleries:
     def _whole(self, image: int) -> Thumbnail | None:
         """None if there is no such file: another tool's detections can be scored without the images."""
         source = self.results.data.images.sources[image]
-        try:
-            with open_image(str(source)) as opened:
-                size = upright_size(opened)
-        except DECODE_ERRORS:
-            return None
+        if isinstance(source, Frame):
+            size: tuple[int, int] = tuple(self.results.data.images.sizes[image].tolist())
+        else:
+            try:
+                with open_image(str(source)) as opened:
+                    size = upright_size(opened)
+            except DECODE_ERRORS:
+                return None
         return Thumbnail(source, size, (0, 0, *size), min(WHOLE_SIDE, max(size)), self.results.data.images.names[image])
