@@ -3,7 +3,7 @@ defaults:
   - _self_
   - backbone: dinov2_small
   - audit: default
-  - localizer: patches
+  - localizer: proposals
   - refiners: [pixel_fitting, self_training]  # in this order
   - detector: head
   - data: files
@@ -11,6 +11,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+prompts: []  # words that describe a class better than its name does, as in "[rust: an orange spot, phoma: a black patch]"
 tile: null  # for tiny things in large images: work on overlapping tiles of this many pixels a side
 data:
   max_per_class: null  # learn from this many images of each class, and only box the rest; null learns from all

@@ -84,7 +84,9 @@ def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = N
 
     def overrides(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
         for key, value in values.items():
-            if isinstance(value, Mapping):
+            if isinstance(value, Mapping) and key == "prompts":  # class names are no settings
+                yield f"prompts={value_of([f'{name}: {words}' for name, words in value.items()])}"
+            elif isinstance(value, Mapping):
                 yield from overrides(value, f"{prefix}{key}.")
             else:
                 yield f"{prefix}{key}={value_of(value)}"

@@ -26,9 +26,9 @@ TEXT_KEYS = {
     *("data.path", "data.root", "data.split", "data.lists", "data.encoding", "data.tag_separator"),
     *("data.image_column", "data.tag_column", "data.presence_column", "data.group_column"),
     *("logger.project", "logger.entity", "logger.name"),
-    *("localizer.regions.weights", "detector.regions.weights"),
+    *("localizer.regions.weights", "detector.regions.weights", "localizer.model.weights"),
 }
-LIST_KEYS = {"export", "data.classes", "data.background", "data.ignore"}  # lists of such names
+LIST_KEYS = {"export", "prompts", "data.classes", "data.background", "data.ignore"}  # lists of such names
 ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]+""")
 CLOSED_PIPE = 141  # the status that a shell gives to a program that SIGPIPE ended
 
@@ -66,7 +66,7 @@ def as_typed(argument: str, sweeping: bool) -> str:
         several = sweeping and key not in ("out", "data.tag_separator") and not os.path.exists(value)  # noqa: PTH110
         return f"{key}=" + ",".join(map(config.quoted, value.split(",") if several else [value]))
     if key.lstrip("+") in LIST_KEYS:
-        bracketed = value[0] + value[-1] == "[]"
+        bracketed = value[0] + value[-1] in ("[]", "{}")
         lists = (value[1:-1].split("],[") if sweeping else [value[1:-1]]) if bracketed else [value]
         return f"{key}=" + ",".join(map(_quoted_list, lists))
     return argument

@@ -191,6 +191,8 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
         raise UserError(f"data.max_per_class={most} is not valid: it takes a whole number above 0, or null.")
     if most and settings["detector"]["_target_"] is None and "detector" not in objects:
         raise UserError("data.max_per_class needs a detector to box the other images with: leave out detector=none.")
+    if settings["prompts"] and "prompts" not in settings["localizer"]:
+        raise UserError("prompts are read by localizer=proposals alone, and this run has another localizer.")
     tile, stages = checked_side(settings["tile"]), {"data": build(reading, "data")}
     for name in ("backbone", "audit", "localizer", "detector"):
         stages[name] = _given(objects[name], name, settings, name) if name in objects else build(settings[name], name)

@@ -47,6 +47,8 @@ def train(job: TrainJob) -> Path:
             engine.each(lambda: [need.cache_key for need in _needs(job, backbone)])  # missing weights show here, early
             data = open_dataset(listing, engine, job.cache)
             refuse_unlearnable(data.tags, listing.root)
+            if hasattr(job.localizer, "check"):
+                job.localizer.check(data.tags)
             if job.tile:
                 _check_tiling(data, job.tile)
         return train_on(data, backbone, job, run)
@@ -103,10 +105,11 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
             stage = stage.then("detector", job.detector, trusted.fingerprint())
             detector = job.detector.train(features, trusted, taught, stage).to(stage.hardware.device).eval()
         with measure("boxing"):
+            bank = bank.resized(getattr(detector, "backbone", backbone).settings.size)  # a head chooses its own
             detect = partial(detect_in_blocks, detector, bank, stage=stage, tile=job.tile, tags=data.tags)
             best = detect(view.images, keep=Boxes.is_best).within(view.images)
             thresholds = choose_thresholds(best, data.tags.with_state(suspect, UNKNOWN).select(view.images))
-            model = replace(model, detector=detector, thresholds=thresholds)
+            model = replace(model, backbone=bank.backbone, detector=detector, thresholds=thresholds)
             least = job.min_score if data.truth is None else 0  # the long tail serves for scoring only
             keep, unseen = partial(_for_tags, data.tags, model, least), np.setdiff1d(usable, view.images)
             detected = Boxes.joined([detect(view.images, keep=keep), detect(unseen, keep=keep)])

@@ -28,7 +28,10 @@ DINO = "vit_small_patch14_reg4_dinov2.lvd142m"
 
 # Settings for tests of the plumbing: a tiny untrained backbone, and hardly any training.
 TINY_BACKBONE = {"backbone.name": "test_vit", "backbone.weights": "random", "backbone.size": 128}
-TINY = {**TINY_BACKBONE, "localizer.sweeps": 4, "detector.steps": 12, "detector.composites": 6}
+TINY_PROPOSALS = {"localizer.model.name": "tiny", "localizer.model.weights": "random", "localizer.model.size": 192}
+BRIEF_HEAD = {"detector.steps": 12, "detector.composites": 6}
+TINY = {**TINY_BACKBONE, **TINY_PROPOSALS, **BRIEF_HEAD}
+TINY_TAGS_ONLY = {**TINY_BACKBONE, "experiment": "tags_only", "localizer.sweeps": 4, **BRIEF_HEAD}
 
 
 def overrides(values):

@@ -198,7 +198,7 @@ class Placement(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
         if name == "__get__":
             return self._attribute(func, args[0])
-        if name in NO_WORK:
+        if name in NO_WORK or str(kwargs.get("device")) == "meta":
             return func(*args, **kwargs)
         if name in ("to", "cpu", "cuda", "type_as"):
             return self._move(name, *args, **kwargs)

@@ -15,7 +15,14 @@ from lcl_torch.outputs import manifest, publish
 from tests.conftest import ROOT, TINY, TINY_BACKBONE, command, overrides
 from tests.outputs_support import files_in, read_json, run_command
 
-QUICK = {**TINY_BACKBONE, "localizer.sweeps": 2, "localizer.rounds": 0, "detector": "none", "audit": "none"}
+QUICK = {
+    **TINY_BACKBONE,
+    "localizer": "patches",
+    "localizer.sweeps": 2,
+    "localizer.rounds": 0,
+    "detector": "none",
+    "audit": "none",
+}
 
 
 @pytest.fixture

@@ -20,7 +20,11 @@ def test_every_choice_builds(choice):
 
 @pytest.mark.parametrize(
     "choice",
-    [{"localizer": "parts"}, {"localizer": "regions", "localizer.K": 10}, {"localizer.learner": "plsa"}],
+    [
+        {"localizer": "parts"},
+        {"localizer": "regions", "localizer.K": 10},
+        {"localizer": "patches", "localizer.learner": "plsa"},
+    ],
     ids=["parts", "regions", "plsa"],
 )
 def test_other_localizers_teach_the_head_to_find_new_objects(demo, demo_features, tmp_path, choice):

@@ -178,7 +178,12 @@ def test_bad_settings_are_refused(setting):
 
 
 def test_a_whole_run_predicts_without_a_backbone(demo, tmp_path):
-    settings = {**TINY_BACKBONE, "localizer.sweeps": 4, **{f"detector.{key}": value for key, value in SMALL.items()}}
+    settings = {
+        **TINY_BACKBONE,
+        "localizer": "patches",
+        "localizer.sweeps": 4,
+        **{f"detector.{key}": value for key, value in SMALL.items()},
+    }
     run = lcl_torch.train(demo, out=tmp_path / "run", detector="dpm", **settings)
     assert json.loads((run / "model" / "model.json").read_text())["backbone"] is None
     assert len(lcl_torch.load(run).predict(demo / "JPEGImages" / "val_0000.jpg", min_score=0.01)[0])

@@ -9,14 +9,15 @@ import torch
 import lcl_torch
 from lcl_torch import config
 from lcl_torch.data.demo import write_demo
-from tests.conftest import TINY, TINY_BACKBONE, overrides, public_data
+from tests.conftest import TINY, TINY_BACKBONE, TINY_PROPOSALS, overrides, public_data
 from tests.outputs_support import read_json, rows_of, run_command
 from tests.simulated_gpu import SimulatedGpu
 
 pytestmark = pytest.mark.simulated_gpu
 
 # Hardly any training, for each kind of stage.
-PATCHES = "localizer.sweeps=2"
+PROPOSALS = " ".join(overrides(TINY_PROPOSALS))
+PATCHES = "localizer=patches localizer.sweeps=2"
 HEAD = "detector.steps=4 detector.composites=3"
 REGIONS = "localizer.regions.search_size=64 localizer.regions.most=12 localizer.iterations=2 localizer.svm_steps=2"
 OFFLINE = f"{REGIONS} localizer.K=3 localizer.T=2"
@@ -27,12 +28,13 @@ PARTS = "localizer.words.count=20 localizer.model.sweeps=2"
 DPM = "detector.components=1 detector.parts=2 detector.root_area=25 detector.size=96 detector.steps=10"
 
 PRESETS = {
-    "accurate": f"{PATCHES} {HEAD}",
+    "accurate": f"{PROPOSALS} {HEAD}",
     "fast": f"{PATCHES} {HEAD}",
     "ilsvrc": f"data.format=auto {ONLINE} {LINEAR}",
     "lcl": f"{OFFLINE} {LINEAR}",
     "lcl_online": f"{ONLINE} {LINEAR}",
     "lcl_paper": f"{REGIONS} {FC6} localizer.K=[2,3] localizer.T=2 localizer.penalty=1 {LINEAR}",
+    "tags_only": f"{PATCHES} {HEAD}",
     "parts": PARTS,
     "parts_paper": PARTS,
     "parts_paper_improved": f"data=files ~data.views {PARTS}",
@@ -40,8 +42,8 @@ PRESETS = {
 }
 SET_UPS = {
     **{name: f"experiment={name} {settings}" for name, settings in PRESETS.items()},
-    "tiles": f"tile=240 {PATCHES} {HEAD}",
-    "no cache": f"cache=none {PATCHES} {HEAD}",
+    "tiles": f"tile=240 {PROPOSALS} {HEAD}",
+    "no cache": f"cache=none {PROPOSALS} {HEAD}",
     "sample": f"data.max_per_class=2 localizer.learner=plsa {PATCHES} {HEAD}",
     "convolutional": f"backbone.name=resnet10t trainer.precision=32-true {PATCHES} {HEAD}",
     "dpm": f"detector=dpm {DPM} detector.root_rounds=1 detector.part_rounds=1 detector.negative_images=2 {PATCHES}",
@@ -137,7 +139,13 @@ def test_the_default_finds_fruit_in_photos(simulated_gpu, tmp_path):
         (tmp_path / split).mkdir()
         for file in sorted((public_data("suite/fruit") / split).iterdir())[: 2 * count]:  # a photo and its labels
             shutil.copy(file, tmp_path / split)
-    short = {"backbone.size": 168, "localizer.sweeps": 10, "detector.steps": 40, "detector.composites": 12}
+    short = {
+        "backbone.size": 168,
+        "localizer": "patches",
+        "localizer.sweeps": 10,
+        "detector.steps": 40,
+        "detector.composites": 12,
+    }
     run = lcl_torch.train(tmp_path / "train", out=tmp_path / "run", report=False, **short)
     trained, scores = (read_json(out / "metrics.json") for out in (run, lcl_torch.evaluate(run, tmp_path / "val")))
     assert trained["hardware"] == scores["hardware"] == "Simulated GPU, bfloat16"

@@ -1,26 +1,33 @@
-from dataclasses import replace
+import json
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+import lcl_torch
 from lcl_torch import config
+from lcl_torch.data.images import Images
 from lcl_torch.detectors.head.copy_paste import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
 from lcl_torch.detectors.head.examples import MOST_WEIGHT, Examples
+from lcl_torch.detectors.head.mosaics import Mosaics
 from lcl_torch.detectors.head.network import Dense, HeadNetwork
 from lcl_torch.detectors.head.targets import Targets, head_losses
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.features.backbone import Backbone, BackboneSettings
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.learners.muon import Muon
+from lcl_torch.localizers.base import Localization
 from lcl_torch.refiners.self_training import TeacherOutput, relabel
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
+from tests.conftest import BRIEF_HEAD, TINY_BACKBONE
 
 CPU = Hardware(torch.device("cpu"))
 BACKBONE = Backbone(BackboneSettings("test_vit", 64, "random"), CPU)
@@ -91,15 +98,16 @@ def test_each_patch_of_a_pasted_object_touches_its_box(composer, seed):
 
 @pytest.mark.parametrize("best", [0.9, 0.05])
 def test_only_good_objects_weigh_and_are_cut_out_however_poor_the_set(best):
-    found = [Instances(np.ones((2, 4)), [0, 0], [0.9, 0.6], quality=[best / 4, best])] * 4
+    found = [Instances(np.ones((2, 4)), [0, 0], [0.9, 0.6], np.ones((2, 3, 3)), quality=[best / 4, best])] * 4
     examples = Examples.choose(found, tags_of(1, 4), np.full((4, 2), 9))
     assert examples.objects(0).weights.tolist() == pytest.approx([0, MOST_WEIGHT])
     assert examples.cutouts[0].tolist() == [[0, 1], [1, 1]]
 
 
 def test_a_drawn_box_has_full_weight_and_given_weights_are_kept():
-    found = Instances(np.ones((2, 4)), [0, 0], [0.9, 0.1], quality=[0.9, 0], drawn=[False, True])
-    examples = Examples.choose([found, replace(found, weights=[0.25, 0.5])], tags_of(1, 2), np.full((2, 2), 9))
+    found = Instances(np.ones((2, 4)), [0, 0], [0.9, 0.1], np.ones((2, 3, 3)), quality=[0.9, 0], drawn=[False, True])
+    each = [found, replace(found, weights=[0.25, 0.5]), replace(found, drawn=False)]
+    examples = Examples.choose(each, tags_of(1, 3), np.full((3, 2), 9))
     assert examples.objects(0).weights.tolist() == pytest.approx([MOST_WEIGHT, 1])
     assert examples.objects(1).weights.tolist() == [0.25, 0.5]
 
@@ -115,6 +123,36 @@ def test_a_class_of_tiny_objects_is_pasted_at_their_size(demo_data):
     scenes = [composer.compose(np.random.default_rng(seed))[1] for seed in range(12)]
     boxes = np.concatenate([scene["boxes"][scene["box_weight"] == 1] for scene in scenes])
     assert np.quantile(boxes[:, 2] - boxes[:, 0], 0.1) < 1 < np.quantile(boxes[:, 2] - boxes[:, 0], 0.9)
+
+
+@given(st.integers(0, 10**6), st.integers(12, 60))
+def test_the_boxes_of_a_mosaic_lie_on_their_objects(seed, side):
+    picture = Image.new("RGB", (160, 100))
+    picture.paste("white", (20, 30, 20 + side, 30 + side))
+    images = Images(["a"], [picture], np.array([picture.size]), ["a"])
+    examples = Examples.choose([Instances([20, 30, 20 + side, 30 + side], [0], [1])], tags_of(1, 1), images.sizes)
+    pixels, scene = Mosaics(images, examples, (10, 16), 10).compose(np.random.default_rng(seed))
+    assert pixels.shape == (100, 160, 3)
+    for left, top, right, bottom in (scene["boxes"] * 10).round().astype(int):
+        assert (pixels[top + 1 : bottom - 1, left + 1 : right - 1] > 127).all()
+    assert not (pixels[5::10, 5::10, 0] > 190)[scene["owner"] == -1].mean() > 0.1
+
+
+@pytest.mark.parametrize(("side", "size"), [(60, 128), (8, 192)])
+def test_the_input_is_enlarged_for_small_objects(demo, tmp_path, side, size):
+    @dataclass
+    class Squares:
+        def needs(self, backbone):
+            return []
+
+        def localize(self, features, tags, stage):
+            labels = [np.flatnonzero(own == PRESENT) for own in tags.states(np.arange(len(tags)))]
+            box = [20, 20, 20 + 2 * side, 20 + 2 * side]
+            return Localization([Instances([box] * len(own), own, [1] * len(own)) for own in labels])
+
+    run = lcl_torch.train(demo, out=tmp_path, localizer=Squares(), report=False, **TINY_BACKBONE, **BRIEF_HEAD)
+    assert json.loads((run / "model/model.json").read_bytes())["backbone"]["size"] == size
+    assert len(lcl_torch.load(run).predict(demo / "JPEGImages/val_0000.jpg", min_score=0)[0])
 
 
 def relabelled(boxes, scores, votes):

@@ -12,7 +12,14 @@ from lcl_torch.outputs import manifest
 from tests.conftest import TINY_BACKBONE
 from tests.outputs_support import as_written_by_0_3_0, files_in, read_json
 
-QUICK = {**TINY_BACKBONE, "localizer.sweeps": 2, "detector": "none", "audit": "none", "report": False}
+QUICK = {
+    **TINY_BACKBONE,
+    "localizer": "patches",
+    "localizer.sweeps": 2,
+    "detector": "none",
+    "audit": "none",
+    "report": False,
+}
 
 
 @pytest.fixture

@@ -79,7 +79,14 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def store(kind, scratch, **settings):
     write_demo(scratch / "data", {"train": 10})
-    choices = {"detector": kind, "audit": "none", "report": False, "cache": "none", "localizer.sweeps": 2}
+    choices = {
+        "detector": kind,
+        "audit": "none",
+        "report": False,
+        "cache": "none",
+        "localizer": "patches",
+        "localizer.sweeps": 2,
+    }
     choices["tile"] = 96 if kind == "head" else None
     own = {f"detector.{key}": value for key, value in settings.items()}
     model = lcl_torch.train(scratch / "data", out=scratch / "run", **choices, **own, **TINY_BACKBONE) / "model"

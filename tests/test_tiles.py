@@ -25,10 +25,10 @@ from lcl_torch.tiles.choice import choose_tiles
 from lcl_torch.tiles.grid import LEAST_OVERLAP, cut_tiles
 from lcl_torch.tiles.seams import join_tiles
 from lcl_torch.views import View
-from tests.conftest import TINY
+from tests.conftest import TINY, TINY_TAGS_ONLY
 from tests.test_pipeline import boxes_of, interrupt, metrics_of
 
-TILED = {**TINY, "tile": 128, "backbone.size": 64, "localizer.rounds": 1, "localizer.K": 4}
+TILED = {**TINY_TAGS_ONLY, "tile": 128, "backbone.size": 64, "localizer.rounds": 1, "localizer.K": 4}
 
 
 def of_sizes(*sizes):

@@ -16,12 +16,26 @@ from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.learners.plsa import OnlinePLSA
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
+from tests.conftest import TINY_PROPOSALS
 
 TINY = {"backbone": {"name": "test_vit", "weights": "random", "size": 128}, "report": False}
 FEW_REGIONS = {"localizer.regions.search_size": 64, "localizer.K": 3, "localizer.iterations": 2, "localizer.T": 2}
 SET_UPS = {
-    "patches": {"localizer.sweeps": 2, "detector.steps": 4, "detector.composites": 3, "data.max_per_class": 2},
-    "tiles": {"tile": 240, "localizer.sweeps": 2, "detector.steps": 4, "detector.composites": 3},
+    "proposals": {**TINY_PROPOSALS, "detector.steps": 4, "detector.composites": 3},
+    "patches": {
+        "localizer": "patches",
+        "localizer.sweeps": 2,
+        "detector.steps": 4,
+        "detector.composites": 3,
+        "data.max_per_class": 2,
+    },
+    "tiles": {
+        "tile": 240,
+        "localizer": "patches",
+        "localizer.sweeps": 2,
+        "detector.steps": 4,
+        "detector.composites": 3,
+    },
     "regions": {"experiment": "lcl", **FEW_REGIONS, "localizer.svm_steps": 2, "detector.sweeps": 4},
     "parts": {"experiment": "parts", "localizer.words.count": 20, "localizer.model.sweeps": 2},
 }

@@ -98,7 +98,10 @@ def calls(scratch: Path, count: int) -> Calls:
         yield f"export {name}", partial(lcl_torch.export, run, name, out=scratch / name)
         yield f"read {name}", partial(read, exported := scratch / name / folder.EXPORT / name)
         if name == "coco":
-            given = {"detections": exported / "annotations.json", "out": scratch / "scored", "report": False}
+            found = scratch / "detections.json"  # as another tool's: a run's own boxes are refused as ground truth
+            boxes = json.loads((exported / "annotations.json").read_bytes())["annotations"]
+            found.write_text(json.dumps([{"score": 1} | box for box in boxes]))
+            given = {"detections": found, "out": scratch / "scored", "report": False}
             yield "evaluate(detections=…), COCO AP", partial(lcl_torch.evaluate, None, exported, **given)
         if name == "voc":
             yield "read ilsvrc", partial(read, _as_ilsvrc(exported / "VOCdevkit/VOC2012", scratch / "ilsvrc", results))

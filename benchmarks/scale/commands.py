@@ -14,8 +14,9 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 ON_CPU = ["trainer.accelerator=cpu", "trainer.enable_progress_bar=false"]
-# The whole default pipeline, on an untrained backbone that costs next to nothing.
+# The whole default pipeline, on untrained networks that cost next to nothing.
 TINY = ["backbone.name=test_vit", "backbone.weights=random", "backbone.size=96", *ON_CPU]
+TINY += ["localizer.model.name=tiny", "localizer.model.weights=random", "localizer.model.size=192"]
 
 Figures = dict[str, Any]
 

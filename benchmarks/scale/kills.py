@@ -16,7 +16,7 @@ from benchmarks.scale.growth import write_squares
 
 KILLS = 20
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
-BRIEF_TRAINING = ["localizer.sweeps=6", "detector.steps=20", "detector.composites=10"]
+BRIEF_TRAINING = ["detector.steps=20", "detector.composites=10"]
 # Commands are forked from a process that has imported these, so that kills fall in the work and not in the imports.
 LIBRARIES = [
     "lcl_torch.cli",

@@ -86,7 +86,9 @@ class Bench:
     @property
     def settings(self) -> dict[str, str]:
         """All in which the benchmark's training differs from the defaults."""
-        return {"trainer.accelerator": self.device} | ({"backbone.weights": self.weights} if self.weights else {})
+        weights = {"backbone.weights": self.weights} if self.weights else {}
+        proposals = {"localizer.model.weights": "random"} if self.weights == "random" else {}
+        return {"trainer.accelerator": self.device} | weights | proposals
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -126,7 +128,13 @@ class Bench:
     @property
     def brief(self) -> dict[str, Any]:
         """The settings of a default training that takes only a few steps."""
-        brief = {"audit": "none", "detector.steps": 4, "detector.composites": 2, "localizer.sweeps": 2, "report": False}
+        brief = {
+            "audit": "none",
+            "detector.steps": 4,
+            "detector.composites": 2,
+            "localizer.model.size": 128,
+            "report": False,
+        }
         return {**self.settings, **brief, "cache": self.scratch / "cache", "trainer.enable_progress_bar": False}
 
     @cached_property

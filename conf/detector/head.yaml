@@ -11,4 +11,5 @@ batch_size: auto  # over all ranks; auto grows from 8 to 64 with the data
 learning_rate: 0.002
 weight_decay: 0.05
 dropout: 0.15  # of input channels
+enlarge: 1.5  # where the found objects are small, the detector sees images at this multiple of backbone.size
 draft_share: 0.3  # of the composites and steps, spent first on the teacher of self-training; 0 skips that

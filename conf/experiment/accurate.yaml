@@ -2,7 +2,6 @@
 # Better boxes and a better detector, at about four times the cost: ViT-B and a larger input.
 defaults:
   - override /backbone: dinov2_base
-  - override /localizer: patches_loose
 
 backbone:
   size: 560

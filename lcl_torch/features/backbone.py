@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,14 @@ class Backbone:
             if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would convert them on every call
                 layer.to(self.hardware.dtype)
         return network.to(self.hardware.device)
+
+    def resized(self, size: int) -> "Backbone":
+        """The same network, for images of another long side."""
+        if size == self.settings.size:
+            return self
+        other = Backbone(replace(self.settings, size=size), self.hardware)
+        other.network = self.network
+        return other
 
     @cached_property
     def _normalisation(self) -> tuple[Tensor, Tensor]:

@@ -65,6 +65,12 @@ class FeatureBank:
         part.images = self.images.select(images)
         return part
 
+    def resized(self, size: int) -> "FeatureBank":
+        """The bank of the same images, with another long side for the backbone."""
+        other = copy(self)
+        other.backbone = self.backbone.resized(size)
+        return other
+
     @property
     def most_patches(self) -> int:
         """Of a padded grid of tokens."""

@@ -44,7 +44,10 @@ class Localization:
 
 @runtime_checkable
 class Localizer(Protocol):
-    """A frozen dataclass of settings. Its `repr` keys its saved state."""
+    """A frozen dataclass of settings. Its `repr` keys its saved state.
+
+    If it has a method `check(tags)`, that may refuse the data before any feature is computed.
+    """
 
     def needs(self, backbone: Backbone) -> list[Extractor]:
         """The features to cache before `localize` is called."""

@@ -97,3 +97,13 @@ def vote_after_nms(
     votes = scores[:, None] * ((overlap >= vote_iou) & (covers.cumsum(dim=1) == covers))  # no earlier winner took it
     total = votes.sum(dim=-1)
     return (votes @ boxes / total[..., None].clamp_min(1e-12))[None], score[None], total[None]
+
+
+def box_cover(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """[..., rows, columns]: the share of each cell of a grid that lies in each box [..., 4], given in cells."""
+    spans = []
+    for axis, length in enumerate((columns, rows)):
+        cell = torch.arange(length, device=boxes.device)
+        spans.append((boxes[..., axis + 2, None].minimum(cell + 1) - boxes[..., axis, None].maximum(cell)).clamp_min(0))
+    across, down = spans
+    return down[..., :, None] * across[..., None, :]

@@ -27,7 +27,7 @@ from lcl_torch.ops.boxes import box_intersection, box_iou
 from lcl_torch.ops.masks import mask_boxes
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
-from lcl_torch.structures.instances import Instances
+from lcl_torch.structures.instances import Instances, has_masks
 from lcl_torch.structures.tags import PRESENT, Tags
 
 SAMPLE = 40  # images of a class, from which the typical score of its top box is taken
@@ -51,13 +51,13 @@ class TeacherOutput(NamedTuple):
 
 @dataclass(frozen=True)
 class SelfTraining:
-    """Keeps only the instances of trusted tags. Does nothing unless `teacher` is a head with a `draft_share`."""
+    """Keeps only the instances of trusted tags. It needs masks, and a `teacher` that is a head with a `draft_share`."""
 
     teacher: DetectorTrainer | None
     for_detector: ClassVar[bool] = True
 
     def refine(self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage) -> Sequence[Instances]:
-        if not (isinstance(self.teacher, HeadTrainer) and self.teacher.draft_share):
+        if not (isinstance(self.teacher, HeadTrainer) and self.teacher.draft_share and has_masks(found.instances)):
             return found.instances
         stage, sizes, put = stage.then("draft"), features.images.sizes, stage.hardware.put
         teacher = self.teacher.train(features, tags, found, stage, as_teacher=True)

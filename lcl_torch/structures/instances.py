@@ -60,6 +60,11 @@ class Instances:
         return self.drawn | (self.scores >= np.minimum(least, best[self.labels]))
 
 
+def has_masks(images: Sequence[Instances]) -> bool:
+    """Whether a localizer gave masks, which it does for all objects or for none."""
+    return next((own.masks is not None for own in images if len(own) and not own.drawn.any()), False)
+
+
 @dataclass(frozen=True)
 class StoredInstances(Sequence[Instances]):
     """Each image's instances, read from saved state when asked for, so that a large set's masks stay on disk."""

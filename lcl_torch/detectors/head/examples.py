@@ -1,4 +1,4 @@
-"""Which pseudo-labels the head learns from, their loss weights, and which of them are copied and pasted.
+"""Which pseudo-labels the head learns from, their loss weights, and which of them the augmentation shows again.
 
 A fragment or a merged crowd still shows what its class looks like, but its box must not be taught.
 """
@@ -9,22 +9,23 @@ from typing import Self
 
 import numpy as np
 
-from lcl_torch.structures.instances import Instances
+from lcl_torch.structures.instances import Instances, has_masks
 from lcl_torch.structures.tags import PRESENT, Tags
 
 LEAST_SCORE = 0.25  # of an object that is not its class's best in the image
 MOST_OBJECTS = 256
-# The loss weight of a found box, where a pasted or drawn one has 1. If all had next to none, the head would learn to
-# tell composites from photos and fit only the former, which cost up to 25 mAP on VOC. So some always get the most.
+# Under copy-paste, the loss weight of a found box, where a pasted or drawn one has 1. If all had next to none, the head
+# would tell composites from photos and fit only the former, which cost up to 25 mAP on VOC. So some get the most.
 MOST_WEIGHT, FULLY_WEIGHTED_SHARE, UNRATED_WEIGHT = 0.4, 0.2, 0.22
 GOOD_QUALITY, WORTHLESS_SHARE = 0.8, 0.5  # the quality that earns the most weight; the share of it that earns none
-CUTOUTS_PER_IMAGE = 0.45  # of a class
+PASTED_PER_IMAGE, CROPPED_PER_IMAGE = 0.45, 1.5  # of a class's best objects, which copy-paste and mosaics show again
 
 
 @dataclass(frozen=True)
 class Examples:
     found: Sequence[Instances]
     tags: Tags
+    masked: bool  # whether the instances have masks, and so can be pasted
     good: float  # the quality that earns the most weight in this data set
     cutouts: dict[int, np.ndarray]  # for each class [n, 2]: an image, and one of its instances
     extents: dict[int, np.ndarray]  # for each class [n]: the cut-outs' long sides, as shares of their images'
@@ -42,10 +43,12 @@ class Examples:
         (image, number, label), (merit, extent) = table[:3].astype(np.int64), table[3:]
         rows = np.lexsort((-merit, label))
         by_class = (own for own in np.split(rows, np.flatnonzero(np.diff(label[rows])) + 1) if len(own))
-        kept = [own[: int(np.ceil(CUTOUTS_PER_IMAGE * len(np.unique(image[own]))))] for own in by_class]
+        masked = has_masks(found)
+        per_image = PASTED_PER_IMAGE if masked else CROPPED_PER_IMAGE
+        kept = [own[: int(np.ceil(per_image * len(np.unique(image[own]))))] for own in by_class]
         cutouts = {int(label[own[0]]): np.stack([image[own], number[own]], axis=1) for own in kept}
         good = min(GOOD_QUALITY, float(np.quantile(merit, 1 - FULLY_WEIGHTED_SHARE)))
-        return cls(found, tags, good, cutouts, {int(label[own[0]]): extent[own] for own in kept})
+        return cls(found, tags, masked, good, cutouts, {int(label[own[0]]): extent[own] for own in kept})
 
     def objects(self, image: int, most: int = MOST_OBJECTS) -> Instances:
         """The image's instances that are worth teaching, with their loss weights."""
@@ -53,8 +56,11 @@ class Examples:
         found = found[_sure(found, self.tags, image)[:most]]
         if found.weights is not None:
             return found
-        weights = np.full(len(found), UNRATED_WEIGHT)
-        if found.quality is not None:
+        if not self.masked:
+            weights = ((found.scores if found.quality is None else found.quality) / max(self.good, 1e-6)).clip(max=1)
+        elif found.quality is None:
+            weights = np.full(len(found), UNRATED_WEIGHT)
+        else:
             weights = np.interp(found.quality, [WORTHLESS_SHARE * self.good, self.good], [0, MOST_WEIGHT])
         return replace(found, weights=np.where(found.drawn, 1, weights))
 

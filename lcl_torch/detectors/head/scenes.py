@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from lcl_torch.ops.boxes import box_cover
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.instances import Instances
 
@@ -33,14 +34,8 @@ def object_masks(objects: Instances, size: np.ndarray, grid: Sequence[int]) -> n
             masks = F.interpolate(masks, tuple(grid), mode="bilinear", antialias=True)
         return masks[0].numpy()
     boxes = objects.boxes * np.tile(np.array(grid[::-1]) / size, 2)
-    spans = []
-    for axis, length in enumerate(grid[::-1]):
-        cell = np.arange(length)
-        spans.append((np.minimum(boxes[:, axis + 2, None], cell + 1) - np.maximum(boxes[:, axis, None], cell)).clip(0))
-    across, down = spans
-    # Where filled boxes overlap, the smaller one wins.
-    smallness = 1 - across.mean(axis=1) * down.mean(axis=1) / 4
-    return (down[:, :, None] * across[:, None, :] * smallness[:, None, None]).astype(np.float32)
+    cover = box_cover(torch.from_numpy(boxes), *grid).float().numpy()
+    return cover * (1 - cover.mean(axis=(1, 2), keepdims=True) / 4)  # where boxes overlap, the smaller one wins
 
 
 def owner_map(masks: np.ndarray) -> np.ndarray:

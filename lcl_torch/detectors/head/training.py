@@ -1,4 +1,4 @@
-"""Train the head on the found objects and on composites of them."""
+"""Train the head on the found objects and on composites of them: copy-paste where there are masks, else mosaics."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +13,11 @@ from lcl_torch.detectors.head.batches import Batch, Batches
 from lcl_torch.detectors.head.copy_paste import Composer
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
 from lcl_torch.detectors.head.examples import Examples
+from lcl_torch.detectors.head.mosaics import Mosaics
 from lcl_torch.detectors.head.network import HeadNetwork
 from lcl_torch.detectors.head.targets import head_losses
 from lcl_torch.errors import UserError, require_at_least
-from lcl_torch.features.backbone import Backbone
+from lcl_torch.features.backbone import SIZES, Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.learners.network import NetworkLearner
@@ -33,6 +34,8 @@ TAGS_PER_CLASS = 600
 FEWEST_COMPOSITES, MOST_COMPOSITES = 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
+# The input is enlarged if this share of the classes have objects of fewer patches on their long side.
+SMALL_CLASSES, ENOUGH_PATCHES = 0.25, 2.25
 MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
 # A teacher's fewest composites and steps, within these ranges and unless the head itself has fewer. With less, it
 # boxes parts of large objects.
@@ -66,12 +69,13 @@ class HeadTrainer:
     learning_rate: float
     weight_decay: float
     dropout: float
+    enlarge: float
     draft_share: float
 
     def __post_init__(self) -> None:
         given = [
             name
-            for name in ("channels", "composites_per_class", "steps", "batch_size")
+            for name in ("channels", "enlarge", "composites_per_class", "steps", "batch_size")
             if getattr(self, name) != "auto"
         ]
         require_at_least(1, "detector", self, *given)
@@ -99,16 +103,26 @@ class HeadTrainer:
         steps = max(FEWEST_STEPS, round(items / size)) if self.steps == "auto" else self.steps
         return Schedule(composites, steps, size)
 
+    def input_size(self, examples: Examples, backbone: Backbone) -> int:
+        """`backbone.size`, enlarged if some of the classes are small at it. Masks come from that size, and keep it."""
+        size, stride = backbone.settings.size, backbone.stride
+        small = np.quantile([np.median(own) for own in examples.extents.values()], SMALL_CLASSES) * size / stride
+        if examples.masked or small >= ENOUGH_PATCHES:
+            return size
+        return max(size, min(round(self.enlarge * size / stride), SIZES[-1] // stride) * stride)
+
     def train(
         self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage, as_teacher: bool = False
     ) -> HeadDetector:
         """A teacher for self-training gets only `draft_share` of the composites and steps."""
         if not len(tags.pairs):
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
+        examples = Examples.choose(found.instances, tags, features.images.sizes)
+        features = features.resized(self.input_size(examples, features.backbone))
+        features.prepare([features.backbone])
         schedule, moments = self.schedule(tags), token_moments(features, stage, self.layers)
         count, steps, size = schedule.of_teacher(self.draft_share, len(tags.classes)) if as_teacher else schedule
         network = self._network(moments, len(tags.classes), stage)
-        examples = Examples.choose(found.instances, tags, features.images.sizes)
         composites = make_composites(features, examples, count, stage)
         batches = Batches(features, examples, (composites, count), stage, size, self.layers, self.dropout)
 
@@ -125,7 +139,8 @@ class HeadTrainer:
         stage.fit("teacher head" if as_teacher else "detection head", learner, steps, batches.draw, batches.load)
         patches = features.backbone.settings.size / features.backbone.stride
         typical = float(np.median(np.concatenate(list(examples.extents.values())))) * patches
-        return HeadDetector(features.backbone, network, Decoding(halo=min(Decoding.halo, MOST_HALO_SHARE * typical)))
+        halo = min(Decoding.halo, MOST_HALO_SHARE * typical) if examples.masked else 0
+        return HeadDetector(features.backbone, network, Decoding(halo=halo))
 
     def _network(self, moments: dict[str, tuple[Tensor, Tensor]], classes: int, stage: Stage) -> HeadNetwork:
         with torch.random.fork_rng(devices=[]):
@@ -141,7 +156,7 @@ def make_composites(features: FeatureBank, examples: Examples, count: int, stage
     backbone, sizes = features.backbone, features.images.sizes
     shape = np.array([np.median(sizes[:, 0] / sizes[:, 1]).clip(1 / 3, 3), 1])
     rows, columns = backbone.grids(shape).tolist()
-    composer = Composer(features.images, examples, (rows, columns), backbone.stride)
+    composer = (Composer if examples.masked else Mosaics)(features.images, examples, (rows, columns), backbone.stride)
 
     def compose(number: int) -> tuple[np.ndarray, Arrays]:
         return composer.compose(stage.rng("composite", int(number)))

@@ -1,0 +1,82 @@
+"""Train on the `train` split of each set in a folder, score on its `val`, and print one table.
+
+    python -m benchmarks.accuracy DIR [overrides]
+    python -m benchmarks.accuracy DIR detector=none      # the localizer alone: seconds a set, once features are cached
+
+Overrides are those of `lcl-train`.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from statistics import mean
+
+from lcl_torch import config
+from lcl_torch.data.readers import DataSource
+
+COLUMNS = ("CorLoc of the localizer", "CorLoc", "AP50 on val", "CPU seconds")
+
+
+def measure(data: Path, run: Path, overrides: list[str]) -> dict[str, float]:
+    def execute(command: str, *settings: str) -> dict:
+        shared = [
+            f"data.path={config.quoted(data)}",
+            "report=false",
+            "overwrite=true",
+            "trainer.enable_progress_bar=false",
+        ]
+        with redirect_stdout(sys.stderr):
+            out = config.execute(command, config.compose_config(command, [*shared, *settings]))
+        return json.loads((out / "metrics.json").read_bytes())
+
+    start = time.process_time()
+    trained = execute("train", f"out={config.quoted(run)}", *overrides)
+    row = {
+        "CorLoc of the localizer": trained["localizer"]["corloc"]["mean"],
+        "CPU seconds": time.process_time() - start,
+    }
+    if "detector" in trained:
+        places = [own for own in overrides if own.startswith(("cache=", "trainer.", "backbone.weights="))]
+        row["CorLoc"] = trained["detector"]["corloc"]["mean"]
+        row["AP50 on val"] = execute("evaluate", f"run={config.quoted(run)}", *places)["detector"]["ap"]["mean"]
+    return row
+
+
+def nameless(data: Path) -> str:
+    """The override that prompts with a, b, c… in place of the class names, as if the classes were called that."""
+    classes = DataSource(str(data)).read("train").tags.classes
+    letters = (config.quoted(f"{name}: {chr(ord('a') + at % 26)}") for at, name in enumerate(classes))
+    return f"prompts=[{','.join(letters)}]"
+
+
+def table(rows: dict[str, dict[str, float]]) -> str:
+    columns = [name for name in COLUMNS if all(name in row for row in rows.values())]
+    rows = rows | {"Mean": {name: mean(row[name] for row in rows.values()) for name in columns}}
+    cells = [[title, *(f"{row[name]:.1f}" for name in columns)] for title, row in rows.items()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in [["Set", *columns], ["---"] * (1 + len(columns)), *cells])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="each folder in it that has a train folder is a set")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--sets", type=lambda text: text.split(","), help="only these, as in fruit,tiles")
+    parser.add_argument("--nameless", action="store_true", help="give the classes meaningless names")
+    parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
+    given, rows = parser.parse_intermixed_args(), {}
+    sets = [train.parent for train in sorted(given.folder.glob("*/train"))]
+    if not (sets := [data for data in sets if not given.sets or data.name in given.sets]):
+        parser.error(f"{given.folder} holds no such set with a train folder")
+    with tempfile.TemporaryDirectory() as scratch:
+        for data in sets:
+            overrides = given.overrides + ([nameless(data)] if given.nameless else [])
+            rows[data.name] = measure(data, (given.keep or Path(scratch)) / data.name, overrides)
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,4 @@
+# @package _global_
+# Uses no model that has seen a box or a mask.
+defaults:
+  - override /localizer: patches

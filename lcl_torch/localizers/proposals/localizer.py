@@ -1,0 +1,107 @@
+"""The `proposals` localizer, step by step."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from lcl_torch.errors import UserError, require_at_least
+from lcl_torch.features.backbone import Backbone
+from lcl_torch.features.bank import Extractor, FeatureBank
+from lcl_torch.features.proposals import ProposalModel, ProposalSettings
+from lcl_torch.learners.base import Totals
+from lcl_torch.localizers.base import Localization
+from lcl_torch.localizers.proposals.categories import describe_categories
+from lcl_torch.localizers.proposals.cues import Batch, ClassModels, Evidence, class_sums, sum_shapes
+from lcl_torch.localizers.proposals.exemplars import match_exemplars
+from lcl_torch.localizers.proposals.names import embed_prompts, name_trust, prompts_for
+from lcl_torch.localizers.proposals.regions import Pooler, describe_regions
+from lcl_torch.localizers.proposals.selection import Selection, fitted_weights
+from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.records import chunked
+from lcl_torch.runtime.stage import Stage
+from lcl_torch.runtime.store import Arrays
+from lcl_torch.structures.instances import Instances, StoredInstances
+from lcl_torch.structures.tags import Tags
+
+# The first gives objectness. The others are broad kinds of whole thing, which that word alone ranks below their parts.
+GENERIC_PROMPTS: tuple[str, ...] = (
+    "object",
+    "animal",
+    "bird",
+    "fish",
+    "insect",
+    "person",
+    "vehicle",
+    "plant",
+    "food",
+    "furniture",
+)
+GENERIC_PROMPTS += ("building", "device", "tool", "container", "clothing", "toy")
+BATCH = 16  # images
+
+
+@dataclass(frozen=True)
+class ProposalLocalizer:
+    """The settings are described in conf/localizer/proposals.yaml."""
+
+    model: ProposalSettings
+    prompts: list[str]
+    candidates: int
+    min_score: float
+    K: int
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "localizer", self, "candidates", "K")
+        if not 0 < self.min_score <= 1:
+            raise UserError(f"localizer.min_score={self.min_score} is not above 0 and at most 1.")
+
+    def check(self, tags: Tags) -> None:
+        prompts_for(tags.classes, self.prompts)
+
+    def needs(self, backbone: Backbone) -> list[Extractor]:
+        return [backbone, _model(self.model, backbone.hardware)]
+
+    def gather_evidence(self, features: FeatureBank, tags: Tags, stage: Stage) -> Evidence:
+        model = _model(self.model, stage.hardware)
+        generic, named = (
+            embed_prompts(model, own) for own in (GENERIC_PROMPTS, prompts_for(tags.classes, self.prompts))
+        )
+        regions = describe_regions(Pooler(features, model, generic, self.candidates), tags, named, stage)
+        _model.cache_clear()  # the detector has no use for the network, and may need its memory
+        exemplars = match_exemplars(regions, tags, stage)
+        return Evidence(regions, exemplars, name_trust(regions, tags, stage), tags, stage.hardware)
+
+    def localize(self, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
+        evidence, images, sizes = (
+            self.gather_evidence(features, tags, stage),
+            np.arange(len(tags)),
+            features.images.sizes,
+        )
+        selection = Selection(fitted_weights(), stage.hardware.put(tags.absent_counts == 0))
+
+        shapes, chunks = sum_shapes(len(tags.classes), evidence.load(images[:1]).x.shape[2]), chunked(images, BATCH)
+        totals = Totals(lambda batch: class_sums(batch, selection.posterior(batch)), **shapes)
+        stage.fit("class models", totals, len(chunks), chunks.__getitem__, lambda chunk, _: evidence.load(chunk))
+        models = ClassModels({name: totals[name] for name in shapes})
+
+        def select(loaded: tuple[np.ndarray, Batch]) -> list[Arrays]:
+            chunk, batch = loaded
+            tensors = selection.chances(batch, models), batch.row, batch.label, batch.regions["boxes"]
+            chance, row, label, shares = (values.cpu().numpy() for values in tensors)
+            kept, records = chance >= np.minimum(self.min_score, chance.max(axis=1, keepdims=True)), []
+            for at, boxes in enumerate(shares * np.tile(sizes[chunk], 2)[:, None].astype(np.float32)):
+                tag, region = (kept & (row == at)[:, None]).nonzero()
+                found = Instances(boxes[region], label[tag], chance[tag, region], quality=chance[tag, region])
+                records.append(found.record() | {"proposals": boxes})
+            return records
+
+        records = stage.map("boxes", images, lambda chunk: (chunk, evidence.load(chunk)), select, BATCH)
+        categories = describe_categories(evidence, selection, sizes, self.K, stage)
+        return Localization(StoredInstances(records, len(tags)), categories, proposals=records)
+
+
+@lru_cache(maxsize=1)
+def _model(settings: ProposalSettings, hardware: Hardware) -> ProposalModel:
+    """One network for all the steps of a run."""
+    return ProposalModel(settings, hardware)
