@@ -30,6 +30,7 @@ from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
 
 RIDGE, NEWTON_STEPS = 3e-3, 12
+UNHELPFUL, ONLY_ALONE = ("look_without", "inside_untagged"), ("kind", "look_with")  # cues, by their ablations
 ALONE_CLASSES = 4  # of each set are also tried without negatives
 
 
@@ -198,8 +199,10 @@ def main() -> None:
 def fit_all(trials: Sequence[Trial], without: Sequence[str]) -> dict[str, dict[str, list[float]]]:
     alone = [trial for trial in trials if "alone" in trial.kind]
     contrasted = [trial for trial in trials if "alone" not in trial.kind and trial.batch.absent.any()]
-    both = fit(contrasted, without), fit(alone, without)
-    return {step: {name: [round(own[step][name], 4) for own in both] for name in both[0][step]} for step in both[0]}
+    both = fit(contrasted, [*without, *UNHELPFUL, *ONLY_ALONE]), fit(alone, [*without, *UNHELPFUL])
+    return {
+        step: {name: [round(own[step].get(name, 0), 4) for own in both] for name in both[1][step]} for step in both[1]
+    }
 
 
 if __name__ == "__main__":

@@ -88,7 +88,6 @@ class Evidence:
             cues[name] = put(np.array([own[name] for own in matched], np.float32).reshape(-1, size.shape[1]))
         named, trust = put(np.concatenate([record["named"] for record in records])), put(self.trust[label, None])
         cues["name"] = trust * behind_best(named)
-        cues["sure_name"] = trust**4 * behind_best(named)
         return Batch(regions, row, put(label), put(self.tags.states(images) == ABSENT), cues)
 
 
@@ -178,7 +177,7 @@ class ClassModels:
             "objectness": cues["objectness"] - objectness,
             "odd_size": ((cues["size"] - size) ** 2 / (size_squared - size**2 + 0.02)).log1p(),
             "discriminant": cues["discriminant"].clamp(-0.5, 1),
-            **{name: cues[name] for name in ("likeness", "rival", "name", "sure_name")},
+            **{name: cues[name] for name in ("likeness", "rival", "name")},
         }, distinct
 
 
