@@ -35,7 +35,7 @@ FEWEST_COMPOSITES, MOST_COMPOSITES = 200, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 8, 64
 FEWEST_STEPS, ENOUGH_STEPS = 500, 8000  # rather than take more steps than enough, the batch grows
 # The input is enlarged if this share of the classes have objects of fewer patches on their long side.
-SMALL_CLASSES, ENOUGH_PATCHES = 0.25, 2.25
+SMALL_CLASSES, ENOUGH_PATCHES = 0.25, 3
 MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not bear the usual halo
 # A teacher's fewest composites and steps, within these ranges and unless the head itself has fewer. With less, it
 # boxes parts of large objects.
