@@ -15,6 +15,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
+
 from lcl_torch import config
 from lcl_torch.data.readers import DataSource
 
@@ -53,6 +55,27 @@ def nameless(data: Path) -> str:
     return f"prompts=[{','.join(letters)}]"
 
 
+def boxed(data: Path, count: int, seed: int, file: Path) -> str:
+    """The override that gives the ground truth of `count` random images of each class as drawn boxes."""
+    listing, rng = DataSource(str(data)).read("train"), np.random.default_rng(seed)
+    listing = listing.select(
+        np.unique(np.concatenate([rng.permutation(own)[:count] for own in listing.tags.images_of]))
+    )
+    if listing.boxes is None or listing.fractional:
+        sys.exit(f"--boxed needs ground truth in pixels, which {data} lacks")
+    rows = zip(listing.boxes.image.tolist(), listing.boxes.label.tolist(), listing.boxes.xyxy.tolist(), strict=True)
+    content = {
+        "images": [{"id": at, "file_name": name} for at, name in enumerate(listing.names)],
+        "categories": [{"id": at, "name": name} for at, name in enumerate(listing.tags.classes)],
+        "annotations": [
+            {"image_id": image, "category_id": label, "bbox": [left, top, right - left, bottom - top]}
+            for image, label, (left, top, right, bottom) in rows
+        ],
+    }
+    file.write_text(json.dumps(content))
+    return f"boxes={config.quoted(file)}"
+
+
 def table(rows: dict[str, dict[str, float]]) -> str:
     columns = [name for name in COLUMNS if all(name in row for row in rows.values())]
     rows = rows | {"Mean": {name: mean(row[name] for row in rows.values()) for name in columns}}
@@ -66,6 +89,8 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--sets", type=lambda text: text.split(","), help="only these, as in fruit,tiles")
     parser.add_argument("--nameless", action="store_true", help="give the classes meaningless names")
+    parser.add_argument("--boxed", type=int, metavar="N", help="draw the true boxes of N random images of each class")
+    parser.add_argument("--draw-seed", type=int, default=0, help="chooses those images")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     given, rows = parser.parse_intermixed_args(), {}
     sets = [train.parent for train in sorted(given.folder.glob("*/train"))]
@@ -74,6 +99,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for data in sets:
             overrides = given.overrides + ([nameless(data)] if given.nameless else [])
+            if given.boxed:
+                overrides.append(boxed(data, given.boxed, given.draw_seed, Path(scratch) / "drawn.json"))
             rows[data.name] = measure(data, (given.keep or Path(scratch)) / data.name, overrides)
     print(table(rows))
 

@@ -11,6 +11,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+boxes: null  # boxes that a person drew in some of the images, in any layout that data.path takes
 prompts: []  # words that describe a class better than its name does, as in "[rust: an orange spot, phoma: a black patch]"
 tile: null  # for tiny things in large images: work on overlapping tiles of this many pixels a side
 data:
@@ -21,4 +22,5 @@ hydra:
     header: |
       Boxes and a detector from image tags.
         lcl-train data.path=PATH [data.split=train] out=DIR
+        lcl-train data.path=PATH boxes=corrections.json out=DIR
         lcl-train data=demo out=DIR

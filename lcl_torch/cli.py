@@ -22,7 +22,7 @@ from lcl_torch.outputs.folder import CONFIG, METRICS
 
 # Settings whose value is a path or a name of the user's own. It is taken as typed, whatever is in it.
 TEXT_KEYS = {
-    *("out", "run", "images", "cache", "detections", "backbone.weights", "localizer.proposals"),
+    *("out", "run", "images", "boxes", "cache", "detections", "backbone.weights", "localizer.proposals"),
     *("data.path", "data.root", "data.split", "data.lists", "data.encoding", "data.tag_separator"),
     *("data.image_column", "data.tag_column", "data.presence_column", "data.group_column"),
     *("logger.project", "logger.entity", "logger.name"),

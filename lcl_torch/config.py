@@ -186,7 +186,9 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
     settings = resolve(config)
     _required(settings, "out")
     shared, reading = _shared(settings, trains=True), dict(settings["data"])
-    most = reading.pop("max_per_class")
+    most, boxes = reading.pop("max_per_class"), _existing("boxes", settings["boxes"])
+    if settings["boxes"] == "":  # as from an unset variable
+        raise UserError("boxes is empty: give a folder or a file, or leave it out.")
     if most is not None and not (_fits(most, int) and most > 0):
         raise UserError(f"data.max_per_class={most} is not valid: it takes a whole number above 0, or null.")
     if most and settings["detector"]["_target_"] is None and "detector" not in objects:
@@ -205,7 +207,7 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
             refiners.append(build(named[own], f"refiners.{own}"))
         else:
             refiners.append(_given(own, "refiners", settings.setdefault("refiners", {}), f"object_{at}"))
-    return TrainJob(**shared, **stages, refiners=refiners, max_per_class=most, tile=tile)
+    return TrainJob(**shared, **stages, boxes=boxes, refiners=refiners, max_per_class=most, tile=tile)
 
 
 def _refuse_unexportable(exports: Exports, trainer: object) -> None:

@@ -34,6 +34,7 @@ class Job:
 @dataclass(frozen=True)
 class TrainJob(Job):
     data: "DataReader"
+    boxes: Path | None  # that a person drew
     max_per_class: int | None  # None: learn from all images
     tile: int | None  # None: whole images
     backbone: "BackboneSettings"

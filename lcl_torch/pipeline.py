@@ -1,7 +1,7 @@
 """Training: data set → localizer → refiners → detector → boxes.
 
-The stages work on a `View` of the data set, which holds no ground truth. All that leaves them goes back through
-the view, so every image here has the data set's own number.
+The stages work on a `View` of the data set, which holds no ground truth, but the boxes of `boxes=`, if any.
+All that leaves them goes back through the view, so every image here has the data set's own number.
 """
 
 from dataclasses import replace
@@ -13,22 +13,28 @@ import numpy as np
 import torch
 
 from lcl_torch.audit import Review
+from lcl_torch.corrections import read_drawn, with_drawn
 from lcl_torch.data.dataset import Dataset, open_dataset, refuse_unlearnable
 from lcl_torch.data.featureless import find_featureless
+from lcl_torch.data.listing import Listing
 from lcl_torch.data.sample import learning_sample
+from lcl_torch.data.wording import counted
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.jobs import TrainJob
+from lcl_torch.localizers.drawn import NoLocalizer, localize
 from lcl_torch.model import Model
+from lcl_torch.outputs.folder import keep_inputs
 from lcl_torch.outputs.results import Findings
 from lcl_torch.refiners.base import refined
 from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Drawn
 from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags
 from lcl_torch.tiles.detection import detect_in_blocks
 from lcl_torch.tiles.grid import count_tiles
@@ -44,28 +50,48 @@ def train(job: TrainJob) -> Path:
         with run.meter.measure("data"):
             listing = engine.decide(lambda: job.data.read("train"))
             run.aim(job.out, listing)
-            engine.each(lambda: [need.cache_key for need in _needs(job, backbone)])  # missing weights show here, early
-            data = open_dataset(listing, engine, job.cache)
+            if job.boxes:
+                data, job = _open_with_boxes(listing, job.boxes, job, run)
+            else:
+                engine.each(lambda: [need.cache_key for need in _needs(job, backbone)])  # missing weights show early
+                data = open_dataset(listing, engine, job.cache)
             refuse_unlearnable(data.tags, listing.root)
             if hasattr(job.localizer, "check"):
                 job.localizer.check(data.tags)
-            if job.tile:
+            if job.tile and not isinstance(job.localizer, NoLocalizer):
                 _check_tiling(data, job.tile)
         return train_on(data, backbone, job, run)
+
+
+def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> tuple[Dataset, TrainJob]:
+    """If every tag has its drawn boxes, the job is left with nothing but its detector."""
+    engine, drawn = run.engine, run.engine.decide(lambda: read_drawn(path, listing))
+    engine.decide(lambda: keep_inputs(run.out, drawn.files, ()))
+    tagged = open_dataset(listing, engine, job.cache)
+    data, notes = engine.each(lambda: with_drawn(tagged, drawn, listing.root, path))
+    boxes = counted(sum(map(len, data.drawn.values())), "drawn box", "drawn boxes")
+    say("\n  Warning: ".join([f"{boxes} in {counted(len(data.drawn), 'image')}", *notes]), engine.leads)
+    if np.isin(data.tags.pairs[:, 0], list(data.drawn)).all():
+        job = replace(job, audit=None, localizer=NoLocalizer(), refiners=[])
+    return data, job
 
 
 def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path:
     measure, needs, stage = run.meter.measure, _needs(job, backbone), run.begin(data)
     bank = FeatureBank(data.images, backbone, run.engine, job.cache)
-    scorer = Scorer(data.tags, data.truth, data.protocol)
+    scorer = Scorer(data.tags, data.truth, data.protocol).without(data.drawn)
 
     with measure("features"):
         usable = _usable_images(data, stage)
-        view = _view(bank, data.tags, usable, job)
+        view = _view(bank, data.tags, data.drawn, usable, job)
         features = view.features
         features.prepare(needs)
     stage = stage.then("data", features.images.digests, view.tags.fingerprint(), [need.cache_key for need in needs])
-    metrics: dict[str, Any] = {"learned_from": len(view.images)}
+    metrics: dict[str, Any] = {"learned_from": len(view.images), "drawn_images": len(data.drawn)}
+    if data.drawn:
+        stage = stage.then(
+            "data", [(image, own.boxes.tolist(), own.labels.tolist()) for image, own in data.drawn.items()]
+        )
 
     review = Review.skipped(data.tags.select(view.images))
     if view.tiles:  # the audit judges whole images, in which objects this small do not show
@@ -73,16 +99,19 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
 
         with measure("tiles"):
             stage = stage.then("tiles")
-            view = replace(view, tags=choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage))
+            if not isinstance(job.localizer, NoLocalizer):
+                chosen = choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage)
+                view = replace(view, tags=chosen).with_drawn(data.drawn)
         metrics["tiles"] = {"side": job.tile, "count": len(view.tags), "chosen": len(view.tags.pairs)}
     elif job.audit:
         with measure("audit"):  # the localizer's saved state does not depend on it
             review = job.audit.review(features, view.tags, stage.then("audit", job.audit))
+            review = review.trusting(view.drawn, view.tags)
         metrics["audit"] = review.metrics()
 
     with measure("localizer"):
         stage = stage.then("localizer", job.localizer)
-        found = taught = job.localizer.localize(features, view.tags, stage)  # of all tags: a suspect one keeps its box
+        found = taught = localize(job.localizer, features, view.tags, view.drawn, stage)  # a suspect tag keeps its box
     doubted = np.unique(np.concatenate([found.doubted, review.suspect]), axis=0)
     trusted = view.tags.with_state(doubted, UNKNOWN)
 
@@ -94,7 +123,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
                 taught = refined(taught, refiner, features, trusted, stage)
                 found = found if for_detector else taught
 
-    boxes, suspect, pictures = view.boxes(found.boxes), view.pairs(doubted), found.pictures
+    boxes, suspect, pictures = view.boxes(found.boxes).overruled(data.drawn), view.pairs(doubted), found.pictures
     proposals = found.proposals.each(range(len(view.images))) if found.proposals and not view.tiles else ()
     metrics["localizer"] = scorer.select(view.images).localization(boxes.within(view.images), proposals)
     model = drawer = Model(data.tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(data.tags.classes), job.tile)
@@ -115,9 +144,9 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
             detected = Boxes.joined([detect(view.images, keep=keep), detect(unseen, keep=keep)])
         metrics["detector"] = scorer.localization(detected)
         if detector.replaces_boxes or len(unseen):
-            boxes, drawer = detected, model
+            boxes, drawer = detected.overruled(data.drawn), model
             tops = [detect(images, keep=Boxes.is_top) for images in (view.images, unseen)]  # untagged classes too
-            top_scores = Boxes.joined(tops).top_scores(len(data.images))
+            top_scores = Boxes.joined(tops).overruled(data.drawn).top_scores(len(data.images))
         if job.report:
             pictures = pictures | detector.pictures(data.tags.classes)
 
@@ -158,9 +187,11 @@ def _check_tiling(data: Dataset, side: int) -> None:
 
 def _usable_images(data: Dataset, stage: Stage) -> np.ndarray:
     """All but the plain pictures that have a tag. No stage sees those, so they get no box and teach nothing."""
-    tagged = np.unique(data.tags.pairs[:, 0])
+    tagged = np.setdiff1d(data.tags.pairs[:, 0], np.array(list(data.drawn), np.int64))
+    if not len(tagged):
+        return np.arange(len(data.images))
     plain = find_featureless(data.images, tagged, stage.then("data", data.images.digests))
-    if len(plain) == len(tagged):
+    if len(plain) == len(tagged) and not data.drawn:
         raise UserError(
             f"Every tagged image is of one plain colour, as {data.images.names[plain[0]]} is: none shows its tag."
         )
@@ -168,10 +199,11 @@ def _usable_images(data: Dataset, stage: Stage) -> np.ndarray:
     return np.setdiff1d(np.arange(len(data.images)), plain)
 
 
-def _view(bank: FeatureBank, tags: Tags, usable: np.ndarray, job: TrainJob) -> View:
+def _view(bank: FeatureBank, tags: Tags, drawn: Drawn, usable: np.ndarray, job: TrainJob) -> View:
     """Usable images outside the sample are only boxed, so their features are never stored."""
     sample = learning_sample(tags.select(usable), bank.images.select(usable).digests, job.max_per_class, job.seed)
-    view, engine = View.of(bank, tags, usable[sample], job.tile), bank.engine
+    sample = np.union1d(sample, usable.searchsorted(list(drawn)))
+    view, engine = View.of(bank, tags, usable[sample], job.tile).with_drawn(drawn), bank.engine
     uncut = bool(job.tile) and not view.tiles
     say(f"No training image is larger than tile={job.tile}, so none is cut", engine.leads and uncut)
     say(f"Learning from {len(sample)} of them, then boxing all", engine.progress and len(sample) < len(usable))

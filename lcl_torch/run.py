@@ -25,7 +25,7 @@ from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.ranks import ending_with_launcher, refuse_unused_ranks, require_shared
 from lcl_torch.runtime.stage import Stage
 
-INPUT_KEYS = {"path", "root", "lists", "detections", "images", "weights", "proposals"}  # settings, in any group
+INPUT_KEYS = {"path", "root", "lists", "detections", "images", "weights", "proposals", "boxes"}  # in any group
 
 
 @dataclass

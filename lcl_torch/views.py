@@ -3,16 +3,19 @@
 A stage numbers the images of its view from 0. This is the only code that turns those numbers into the data set's.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.localizers.base import Category
 from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.instances import Drawn, Instances
 from lcl_torch.structures.tags import UNKNOWN, Tags
 from lcl_torch.tiles.grid import Tiles, cut_tiles, tiled
 from lcl_torch.tiles.seams import join_tiles
+
+LEAST_VISIBLE = 0.5  # the share of a drawn box in a tile, or of the tile in the box, from which the box is taught there
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class View:
     tags: Tags  # a tile starts with those of its image
     images: np.ndarray  # the data set's images that it shows, sorted
     tiles: Tiles | None = None
+    drawn: Drawn = field(default_factory=dict)
 
     @classmethod
     def of(cls, features: FeatureBank, tags: Tags, images: np.ndarray, tile: int | None) -> "View":
@@ -30,6 +34,16 @@ class View:
             return cls(features, tags, images)
         tiles = cut_tiles(features.images, tile)
         return cls(tiled(features, tiles), tags.select(tiles.parent), images, tiles)
+
+    def with_drawn(self, drawn: Drawn) -> "View":
+        """`drawn` is the data set's. A tile gets the parts of the boxes that lie in it, and the tags of those."""
+        if not drawn:
+            return self
+        source = (self.images[self.tiles.parent] if self.tiles else self.images).tolist()
+        own = {at: drawn[image] for at, image in enumerate(source) if image in drawn}
+        if self.tiles:
+            own = {at: _in_window(objects, self.tiles.windows[at]) for at, objects in own.items()}
+        return replace(self, tags=self.tags.overruled({at: objects.labels for at, objects in own.items()}), drawn=own)
 
     def boxes(self, boxes: Boxes) -> Boxes:
         """As the data set's. The pieces of an object in several tiles become one box."""
@@ -56,3 +70,12 @@ class View:
             return int(self.images[image]), box
 
         return replace(category, examples=[placed(*example) for example in category.examples])
+
+
+def _in_window(objects: Instances, window: np.ndarray) -> Instances:
+    """A lesser part of an object teaches its class, but not its box."""
+    boxes = (objects.boxes - np.tile(window[:2], 2)).clip(0, np.tile(window[2:] - window[:2], 2))
+    part, whole, tile = ((own[..., 2:] - own[..., :2]).prod(axis=-1) for own in (boxes, objects.boxes, window))
+    assert objects.weights is not None
+    weights = objects.weights * (part >= LEAST_VISIBLE * np.minimum(whole, tile))
+    return replace(objects, boxes=boxes, weights=weights)[part > 0]

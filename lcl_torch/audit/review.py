@@ -1,6 +1,7 @@
 """The audit of the tags, step by step."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ class Review:
     @classmethod
     def skipped(cls, tags: Tags) -> "Review":
         return cls(np.full(len(tags.pairs), np.nan), tags.pairs[:0], {})
+
+    def trusting(self, images: Collection[int], tags: Tags) -> "Review":
+        """The tags of these images are known to be right."""
+        wrong = np.where(np.isin(tags.pairs[:, 0], list(images)), 0, self.wrong)
+        return replace(self, wrong=wrong, suspect=self.suspect[~np.isin(self.suspect[:, 0], list(images))])
 
     def metrics(self) -> dict[str, Any]:
         counts = {"tags": len(self.wrong), "suspect": len(self.suspect)}

@@ -17,6 +17,7 @@ from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.progress import say
+from lcl_torch.structures.instances import Drawn
 from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags, class_key
 
 if TYPE_CHECKING:  # these load torch, which `lcl-check` does without
@@ -42,6 +43,7 @@ class Dataset:
     copies: dict[str, str] = field(default_factory=dict)  # a file's name, and the image that it was merged with
     left_out: tuple[str, ...] = ()
     boxed: np.ndarray | None = None  # [images] bool, as `Listing.boxed`
+    drawn: Drawn = field(default_factory=dict)  # from `boxes=`: unlike `truth`, training sees these
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Under a model's classes, matched by name. Others are dropped; those that were left out are unknown."""

@@ -1,6 +1,6 @@
 """Every score that a data set allows: of boxes where it has ground truth, and of whole images by their tags."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -33,6 +33,13 @@ class Scorer:
         return replace(
             self, tags=self.tags.select(images), truth=None if self.truth is None else self.truth.within(images)
         )
+
+    def without(self, images: Collection[int]) -> "Scorer":
+        """These images count for nothing."""
+        if not images:
+            return self
+        truth = None if self.truth is None else self.truth.without(images) or None
+        return replace(self, tags=self.tags.overruled(dict.fromkeys(images, np.empty(0, int)), UNKNOWN), truth=truth)
 
     def _known(self, boxes: Table) -> Table:
         return boxes[torch.from_numpy(self.tags.state_of(boxes.image.numpy(), boxes.label.numpy()) != UNKNOWN)]

@@ -47,6 +47,7 @@ class Localizer(Protocol):
     """A frozen dataclass of settings. Its `repr` keys its saved state.
 
     If it has a method `check(tags)`, that may refuse the data before any feature is computed.
+    If it has a method `localize_with(drawn, features, tags, stage)`, that is called where there are drawn boxes.
     """
 
     def needs(self, backbone: Backbone) -> list[Extractor]:

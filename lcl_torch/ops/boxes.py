@@ -45,6 +45,21 @@ def shrink_boxes(boxes: Tensor, margin: float, extent: Tensor) -> Tensor:
     return torch.cat([start + step.minimum(start), end - step.minimum(extent - end)], dim=-1)
 
 
+def box_offsets(boxes: Tensor, targets: Tensor) -> Tensor:
+    """R-CNN's regression targets: the centre's shift in shares of the sides, and the logs of the sides' ratios."""
+    sides, wanted = ((own[..., 2:] - own[..., :2]).clamp_min(1e-6) for own in (boxes, targets))
+    shift = targets[..., :2] + wanted / 2 - boxes[..., :2] - sides / 2
+    return torch.cat([shift / sides, (wanted / sides).log()], dim=-1)
+
+
+def offset_boxes(boxes: Tensor, offsets: Tensor) -> Tensor:
+    """Apply `box_offsets` to boxes in shares of their image, which they do not leave."""
+    sides = boxes[..., 2:] - boxes[..., :2]
+    centre = (boxes[..., :2] + sides * (0.5 + offsets[..., :2])).clamp(0, 1)
+    half = sides * offsets[..., 2:].exp() / 2
+    return torch.cat([centre - half, centre + half], dim=-1).clamp(0, 1)
+
+
 def vote_and_suppress(
     boxes: Tensor, scores: Tensor, limit: int, suppress_iou: float, vote_iou: float, floor: float, fewest: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:

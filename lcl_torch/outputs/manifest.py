@@ -39,9 +39,13 @@ class Manifest:
 
     def refuse_edited(self, parts: Sequence[str] | None = None) -> None:
         for name in self.within(parts):
-            file = self.folder / name
-            if self.files[name] is not None and file.is_file() and zlib.crc32(file.read_bytes()) != self.files[name]:
+            if self.edited(name):
+                file = self.folder / name
                 raise UserError(f"{file} was edited after it was written: move it away, or choose another out.")
+
+    def edited(self, name: str) -> bool:
+        file = self.folder / name
+        return self.files[name] is not None and file.is_file() and zlib.crc32(file.read_bytes()) != self.files[name]
 
     def refuse_foreign(self, names: Iterable[str]) -> None:
         """Refuse to write these files or subfolders where something lies that is not listed."""
@@ -80,6 +84,14 @@ class Manifest:
                     (home / subfolder).rmdir()
         if parts is None:
             (home / NAME).unlink(missing_ok=True)
+
+
+def unedited_results(files: Iterable[Path]) -> list[Path]:
+    """Those that are still as a command wrote them."""
+    resolved = {file.resolve() for file in files}
+    manifests = map(Manifest, {folder for file in resolved for folder in file.parents})
+    listed = ((own, name) for own in manifests for name in own.files if own.folder / name in resolved)
+    return [own.folder / name for own, name in listed if not own.edited(name)]
 
 
 def is_a_result(file: Path) -> bool:

@@ -27,7 +27,8 @@ def publish(results: Results, out: Path, model: Model | None, exports: Exports, 
     with folder.replacing_results(out) as draft:
         if model:
             model.save(draft / folder.MODEL)
-            TrainingHashes.of(results.data.images, results.learned, results.boxes).save(draft / folder.MODEL)
+            found = results.boxes.without(results.data.drawn)
+            TrainingHashes.of(results.data.images, results.learned, found).save(draft / folder.MODEL)
         if not results.foreign:
             write_boxes(results, draft / folder.BOXES)
         write_images_table(results, draft / folder.IMAGES)

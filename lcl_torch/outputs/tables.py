@@ -29,13 +29,15 @@ def write_boxes(results: Results, file: Path) -> None:
 
 
 def _details(results: Results) -> dict[str, dict[str, Any]]:
-    """What exports need to know of some images: that others share their group, that a tag is suspect, or that
-    it is a frame."""
+    """What exports need to know of some images: that others share their group, that a tag is suspect, that a
+    person drew their boxes, or that it is a frame."""
     names, details = results.data.images.names, defaultdict[str, dict[str, Any]](dict)
     group = results.data.tags.group if results.group is None else results.group
     _, number, counts = np.unique(group, return_inverse=True, return_counts=True)
     for image in np.flatnonzero(counts[number] > 1).tolist():
         details[names[image]]["group"] = int(number[image])
+    for image in results.data.drawn:
+        details[names[image]]["drawn"] = True
     for image, label in sorted(results.suspect):
         details[names[image]].setdefault("suspect_tags", []).append(results.classes[label])
     for name, source in zip(names, results.data.images.sources, strict=True):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.structures.instances import Instances
+from lcl_torch.structures.instances import Drawn, Instances
 
 RECORDS_AT_ONCE = 1024  # a record's few small arrays take ten times the memory of their boxes
 
@@ -34,6 +34,9 @@ class _BoxTable:
         image = self.image if images is None else torch.from_numpy(images)[self.image]
         label = self.label if labels is None else torch.from_numpy(labels)[self.label]
         return replace(self, image=image, label=label)[(image >= 0) & (label >= 0)]
+
+    def without(self, images: Iterable[int]) -> Self:
+        return self[torch.from_numpy(~np.isin(self.image.numpy(), list(images)))]
 
     def within(self, images: np.ndarray) -> Self:
         """The rows of these sorted images, which are numbered anew."""
@@ -62,6 +65,14 @@ class Boxes(_BoxTable):
         numbers = torch.empty(0, dtype=torch.int64)
         none = cls(numbers, numbers, torch.empty(0, 4), torch.empty(0))
         return cls(*(torch.cat([getattr(part, column.name) for part in (none, *parts)]) for column in fields(cls)))
+
+    def overruled(self, drawn: Drawn) -> "Boxes":
+        """With the drawn boxes in the place of their images' own."""
+        if not drawn:
+            return self
+        return Boxes.joined(
+            [self.without(drawn), Boxes.from_instances(drawn.values()).renumbered(np.array(list(drawn)))]
+        )
 
     def by_image(self, count: int) -> Iterator["Boxes"]:
         """The boxes of each of `count` images in turn, the highest score first."""

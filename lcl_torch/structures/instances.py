@@ -60,6 +60,9 @@ class Instances:
         return self.drawn | (self.scores >= np.minimum(least, best[self.labels]))
 
 
+Drawn = Mapping[int, Instances]  # by image: all the objects in it, as a person drew them; perhaps none
+
+
 def has_masks(images: Sequence[Instances]) -> bool:
     """Whether a localizer gave masks, which it does for all objects or for none."""
     return next((own.masks is not None for own in images if len(own) and not own.drawn.any()), False)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -132,6 +132,15 @@ class Tags:
         joined = connected_components(links, directed=False)[1][:count]
         _, first, group = np.unique(joined, return_index=True, return_inverse=True)
         return replace(tags, group=first[group])
+
+    def overruled(self, present: Mapping[int, np.ndarray], rest: int = ABSENT) -> "Tags":
+        """A copy in which each given image has the given labels, and all its other classes have the state `rest`."""
+        images, stated, rests = np.array(list(present), np.int64), self.stated.tocoo(), self.rest.copy()
+        rests[images], kept = rest, ~np.isin(stated.row, images)
+        image = np.concatenate([stated.row[kept], images.repeat(list(map(len, present.values())))])
+        label = np.concatenate([stated.col[kept], *present.values()])
+        state = np.pad(stated.data[kept], (0, len(image) - kept.sum()), constant_values=PRESENT)
+        return replace(Tags.from_statements(self.classes, rests, image, label, state), group=self.group)
 
     def with_state(self, pairs: np.ndarray, state: int) -> "Tags":
         """A copy in which the given distinct (image, class) pairs have another state."""

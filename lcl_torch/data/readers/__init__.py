@@ -16,6 +16,7 @@ from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.splits import split_in
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
+from lcl_torch.structures.tags import UNKNOWN
 
 Names = list[Any] | str | int | None  # a class may be called 7
 # Settings that only some layouts can use.
@@ -47,8 +48,8 @@ class DataSource:
     encoding: str | None = None
     class_level: int | None = None
 
-    def read(self, default_split: str) -> Listing:
-        """`default_split` applies to layouts that have splits."""
+    def read(self, default_split: str, drawn_only: bool = False) -> Listing:
+        """`default_split` applies to layouts that have splits. With `drawn_only`, no unreviewed image is `boxed`."""
         if self.path is None:
             raise UserError("No data was given: pass data.path=PATH, or try data=demo.")
         if self.format not in ("auto", *READERS):
@@ -67,6 +68,10 @@ class DataSource:
             **{name: getattr(self, name) for name in (*OWN_SETTINGS, "tag_separator", "encoding")},
         )
         rows = read_layout(path, request)
+        if drawn_only:
+            rest = rows.tags.rest.copy()
+            rest[list(rows.unreviewed)] = UNKNOWN
+            rows = replace(rows, tags=replace(rows.tags, rest=rest))
         for setting, layouts in OWN_SETTINGS.items():
             if getattr(self, setting) is not None and rows.layout not in layouts:
                 wanted = "tables" if "table" in layouts else "class folders"

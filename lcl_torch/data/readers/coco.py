@@ -86,5 +86,7 @@ def _collect(content: Any) -> tuple[Collector, list[Any], dict[Any, str], list[s
             x, y, width, height = map(float, box)
             crowd = entry.get("iscrowd") in (1, "1")
             found.box(rows[image_id], class_ids[class_id], (x, y, x + width, y + height), crowd)
+            if entry.get("score") is not None:
+                found.unreviewed.add(rows[image_id])
     notes = [f"Left out {counted(orphans, 'annotation')} of images that the file does not list."] if orphans else []
     return found, list({row: image_id for image_id, row in rows.items()}.values()), class_ids, notes

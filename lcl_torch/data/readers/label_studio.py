@@ -72,6 +72,8 @@ def read(path: Path, request: Request) -> Rows:
             results = (done or guesses)[-1]["result"]
             results = [own for own in results if request.tag_column in (None, own.get("from_name"))]
             unread |= _add_regions(results, found, found.image(name))
+            if not done:
+                found.unreviewed.add(found.image(name))
     notes = [f"Took the predictions for {counted(predicted, 'task')} that nobody has annotated."] if predicted else []
     notes += [f"Results that name no class are not used: {some(sorted(unread))}."] if unread else []
     return found.rows("label_studio", file.parent, [file], split=split, fractional=True, notes=notes)

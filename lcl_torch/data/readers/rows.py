@@ -24,6 +24,7 @@ class Rows(Listing):
     elsewhere: frozenset[str] | None = None  # the stems of the other splits' files; None if those were not read
     species: bool = False  # whether the tags are said to be names of species, which share words
     background: tuple[str, ...] = ()  # names that mean "nothing here" in this layout
+    unreviewed: tuple[int, ...] = ()  # the images that have predictions or no label file, as the reader numbers them
 
 
 def class_name(value: object) -> str:
@@ -37,6 +38,7 @@ class Collector:
 
     def __init__(self, declared: Iterable[str] = ()) -> None:
         self.names: list[str] = []
+        self.unreviewed: set[int] = set()
         self._rows: dict[tuple[str, str], int] = {}  # by name and split
         self._codes = {name: code for code, name in enumerate(dict.fromkeys(declared))}
         self._rest: list[int] = []
@@ -88,6 +90,7 @@ class Collector:
         splits = [split for _, split in self._rows]
         own: dict[str, Any] = {
             "splits": splits if any(splits) else None,
+            "unreviewed": tuple(self.unreviewed),
             "sizes": np.array(self._sizes, np.int64).reshape(-1, 2),
         }
         return Rows(layout, root, self.names, tags, boxes or None, files=tuple(files), **own | details)

@@ -37,9 +37,12 @@ class Annotation:
     size: tuple[int, int]
     database: str
     objects: list[tuple[str, list[float], bool]]  # class name, box (empty if it is only a tag), difficult
+    scored: bool = False  # as predictions are
 
     def add_to(self, found: Collector, row: int, names: Mapping[str, str] | None = None) -> None:
         """With `names`, objects are renamed by it, and those that it lacks are left out."""
+        if self.scored:
+            found.unreviewed.add(row)
         for name, box, difficult in self.objects:
             if (own := name if names is None else names.get(name)) and box:
                 found.box(row, own, box, difficult)
@@ -54,7 +57,8 @@ def read_annotation(file: Path) -> Annotation:
             raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
         size = stated_size(_text(root, "size/width"), _text(root, "size/height"))
         objects = [_read_object(node) for node in root.findall("{*}object") if _text(node, "deleted") != "1"]
-        return Annotation(_text(root, "filename"), size, _text(root, "source/database"), objects)
+        scored = root.find("{*}object/{*}score") is not None
+        return Annotation(_text(root, "filename"), size, _text(root, "source/database"), objects, scored)
 
 
 def _text(node: Element | None, path: str) -> str:

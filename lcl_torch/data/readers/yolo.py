@@ -87,6 +87,7 @@ def read(path: Path, request: Request) -> Rows:
             _read_labels(labels, classes, keypoints, found, row)
         else:
             unlabelled.append(name)
+            found.unreviewed.add(row)
     if pairs and len(unlabelled) == len(found.names):
         raise UserError(f"No image of {source} has a label file: the first would be {pairs[0][1]}.")
     note = (
@@ -225,6 +226,8 @@ def _read_labels(file: Path, classes: dict[int, str], keypoints: bool, found: Co
             label, *values = map(float, line.split())
             if label not in classes:
                 raise ValueError(f"the class {label:g} is not among the {len(classes)} that are named")
+            if len(values) == 5 and not keypoints:
+                found.unreviewed.add(row)
             if len(values) in (4, 5) or (keypoints and len(values) > 4):
                 x, y, width, height = values = values[:4]
                 box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcl_torch.detectors.head.examples import Examples
+from lcl_torch.detectors.head.examples import DRAWN_ODDS, Examples
 from lcl_torch.detectors.head.scenes import found_scene
 from lcl_torch.detectors.head.targets import Targets
 from lcl_torch.features.bank import FeatureBank
@@ -42,7 +42,7 @@ class Batches:
         (self.composites, self.count), self.size, self.layers, self.dropout = composites, size, layers, dropout
         self.grids = features.backbone.grids(features.images.sizes)
         # Upright and wide images are batched apart, to save padding.
-        odds, upright = _odds(self.tags), self.grids[:, 0] > self.grids[:, 1]
+        odds, upright = _odds(self.tags, examples.drawn), self.grids[:, 0] > self.grids[:, 1]
         self.ladders = [np.cumsum(odds * side) for side in (upright, ~upright)]
 
     def draw(self, step: int) -> np.ndarray:
@@ -67,10 +67,13 @@ class Batches:
         return Batch(tokens, Targets.collate([*scenes, *made], states, hardware), keep)
 
 
-def _odds(tags: Tags) -> np.ndarray:
-    """[images]: how often each is drawn. Those of rare classes come more often."""
+def _odds(tags: Tags, boxed: np.ndarray) -> np.ndarray:
+    """[images]: how often each is drawn. Those of rare classes come more often, as do those that a person `boxed`."""
     image, label = tags.pairs.T
     counts, odds = np.bincount(label), np.zeros(len(tags))
     np.maximum.at(odds, image, np.sqrt(counts.mean() / counts[label]).clip(1))
+    total = odds.sum()
+    odds[boxed] *= DRAWN_ODDS
+    odds *= total / odds.sum()  # the images with no tag keep their share
     empty = odds == 0
     return np.where(empty, min(1, odds.sum() * MOST_EMPTY / (1 - MOST_EMPTY) / max(1, empty.sum())), odds)

@@ -19,6 +19,7 @@ MOST_OBJECTS = 256
 MOST_WEIGHT, FULLY_WEIGHTED_SHARE, UNRATED_WEIGHT = 0.4, 0.2, 0.22
 GOOD_QUALITY, WORTHLESS_SHARE = 0.8, 0.5  # the quality that earns the most weight; the share of it that earns none
 PASTED_PER_IMAGE, CROPPED_PER_IMAGE = 0.45, 1.5  # of a class's best objects, which copy-paste and mosaics show again
+DRAWN_ODDS = 3  # a drawn image or object is shown this many times as often as another
 
 
 @dataclass(frozen=True)
@@ -29,26 +30,33 @@ class Examples:
     good: float  # the quality that earns the most weight in this data set
     cutouts: dict[int, np.ndarray]  # for each class [n, 2]: an image, and one of its instances
     extents: dict[int, np.ndarray]  # for each class [n]: the cut-outs' long sides, as shares of their images'
+    drawn: np.ndarray  # the images with a drawn box
 
     @classmethod
     def choose(cls, found: Sequence[Instances], tags: Tags, sizes: np.ndarray) -> Self:
         """`sizes` are the images'. Where a localizer gives no quality, its scores choose the cut-outs."""
-        columns = []
+        columns, drawn = [], []
         for at, objects in enumerate(found):
             sure = _sure(objects, tags, at)
+            drawn += [at] if objects.drawn.any() else []
             sides = (objects.boxes[sure, 2:] - objects.boxes[sure, :2]).clip(1).max(axis=1) / sizes[at].max()
             merits = np.where(objects.drawn, 1, objects.scores if objects.quality is None else objects.quality)[sure]
             columns.append(np.column_stack([np.full_like(sure, at), sure, objects.labels[sure], merits, sides]))
         table = np.concatenate(columns).T
         (image, number, label), (merit, extent) = table[:3].astype(np.int64), table[3:]
-        rows = np.lexsort((-merit, label))
+        by_person = np.isin(image, drawn)
+        rows = np.lexsort((-merit, ~by_person, label))
         by_class = (own for own in np.split(rows, np.flatnonzero(np.diff(label[rows])) + 1) if len(own))
         masked = has_masks(found)
         per_image = PASTED_PER_IMAGE if masked else CROPPED_PER_IMAGE
-        kept = [own[: int(np.ceil(per_image * len(np.unique(image[own]))))] for own in by_class]
+        kept = []
+        for own in by_class:
+            own = own[: max(by_person[own].sum(), int(np.ceil(per_image * len(np.unique(image[own])))))]
+            kept.append(own.repeat(np.where(by_person[own], DRAWN_ODDS, 1)))
         cutouts = {int(label[own[0]]): np.stack([image[own], number[own]], axis=1) for own in kept}
         good = min(GOOD_QUALITY, float(np.quantile(merit, 1 - FULLY_WEIGHTED_SHARE)))
-        return cls(found, tags, masked, good, cutouts, {int(label[own[0]]): extent[own] for own in kept})
+        extents = {int(label[own[0]]): extent[own] for own in kept}
+        return cls(found, tags, masked, good, cutouts, extents, np.array(drawn, np.int64))
 
     def objects(self, image: int, most: int = MOST_OBJECTS) -> Instances:
         """The image's instances that are worth teaching, with their loss weights."""

@@ -5,7 +5,7 @@
 3. A region's chance to be one more instance of the class follows from its place in that ranking.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from lcl_torch.ops.boxes import box_area, box_intersection, box_iou
 from lcl_torch.ops.kmeans import sum_by_group
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.records import Records
+from lcl_torch.structures.instances import Drawn
 from lcl_torch.structures.tags import ABSENT, Tags
 
 Cues = dict[str, Tensor]  # each [P, N]
@@ -27,6 +28,8 @@ FAR_BEHIND = -8.0  # a logit this far below the image's best is as good as any l
 SELECTED_WEIGHT = 5.0  # in an image's mean and covariance: of a tag's posterior, against 1 for all regions together
 RIDGE = 1e-3
 SAME_OBJECT_IOU = 0.5
+DRAWN_SHARE = 0.25  # in a class's mean: the weight of its drawn images together, against that of its others
+LEAST_DRAWN_IOU = 0.2  # a drawn image in which no region fits this well gets no such weight
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Batch:
     label: Tensor  # [P]
     absent: Tensor  # [B, classes] bool
     cues: Cues  # of the first round
+    drawn: Tensor | None = None  # [P, G, 4]: each tag's drawn boxes in shares of the image, padded with zeros
+    weight: Tensor | float = 1.0  # [P, 1]: of each tag in its class's mean
 
     @cached_property
     def x(self) -> Tensor:
@@ -62,6 +67,16 @@ class Evidence:
     trust: np.ndarray  # [classes]: in each name
     tags: Tags
     hardware: Hardware
+    drawn: Drawn = field(default_factory=dict)  # with boxes in shares of their images
+
+    @cached_property
+    def drawn_of(self) -> list[np.ndarray]:
+        """For each class, the images in which it is drawn."""
+        images: list[list[int]] = [[] for _ in self.tags.classes]
+        for image, own in self.drawn.items():
+            for label in np.unique(own.labels):
+                images[label].append(image)
+        return [np.array(own, np.int64) for own in images]
 
     def load(self, images: np.ndarray) -> Batch:
         put, records, pairs = self.hardware.put, list(self.regions.each(images)), self.tags.pairs
@@ -88,7 +103,24 @@ class Evidence:
             cues[name] = put(np.array([own[name] for own in matched], np.float32).reshape(-1, size.shape[1]))
         named, trust = put(np.concatenate([record["named"] for record in records])), put(self.trust[label, None])
         cues["name"] = trust * behind_best(named)
-        return Batch(regions, row, put(label), put(self.tags.states(images) == ABSENT), cues)
+        batch = Batch(regions, row, put(label), put(self.tags.states(images) == ABSENT), cues)
+        return self._with_drawn(batch, pairs[numbers].tolist())
+
+    def _with_drawn(self, batch: Batch, pairs: list[list[int]]) -> Batch:
+        own = {
+            at: self.drawn[image].boxes[self.drawn[image].labels == label]
+            for at, (image, label) in enumerate(pairs)
+            if image in self.drawn
+        }
+        if not (most := max(map(len, own.values()), default=0)):
+            return batch
+        padded, weights = np.zeros((len(pairs), most, 4), np.float32), np.ones((len(pairs), 1), np.float32)
+        for at, boxes in own.items():
+            tagged, count = (len(images[pairs[at][1]]) for images in (self.tags.images_of, self.drawn_of))
+            padded[at, : len(boxes)], weights[at] = boxes, max(1, DRAWN_SHARE * (tagged - count) / max(1, count))
+        drawn = self.hardware.put(padded)
+        fits = box_iou(batch.regions["boxes"][batch.row, :, None], drawn[:, None]).amax(dim=(1, 2)) > LEAST_DRAWN_IOU
+        return replace(batch, drawn=drawn, weight=torch.where(fits[:, None], self.hardware.put(weights), 1))
 
 
 def behind_best(logits: Tensor) -> Tensor:
@@ -103,9 +135,10 @@ def class_sums(batch: Batch, posterior: Tensor) -> Sums:
     weighted = x * weight[..., None]
     scenes = F.pad(weighted.sum(dim=1), (0, 1), value=1)  # the 1 counts the images
     typical = [(posterior * batch.cues[name]).sum(dim=1) for name in ("objectness", "size", "size_squared")]
+    selected = F.pad(_selected(batch, posterior), (0, 1), value=1)
     return {
-        "selected": sum_by_group(F.pad(_selected(batch, posterior), (0, 1), value=1), batch.label, classes),
-        "typical": sum_by_group(torch.stack(typical, dim=1), batch.label, classes),
+        "selected": sum_by_group(selected * batch.weight, batch.label, classes),
+        "typical": sum_by_group(torch.stack(typical, dim=1) * batch.weight, batch.label, classes),
         "negatives": batch.absent.T.float() @ scenes,
         "scenes": scenes.sum(dim=0),
         "products": weighted.flatten(0, 1).T @ x.flatten(0, 1),
@@ -139,11 +172,15 @@ class ClassModels:
         covariance = sums["products"] / scenes[-1] - mean[:, None] * mean
         self.precision = torch.linalg.inv(covariance + RIDGE * torch.eye(len(mean), device=mean.device)).float()
 
-    def cues(self, batch: Batch, posterior: Tensor) -> Cues:
-        """The second round. An image's own share is taken out of the mean, or it would confirm its first choice."""
+    def cues(self, batch: Batch, posterior: Tensor, summed: Tensor | None = None) -> Cues:
+        """The second round. An image's own share is taken out of the mean, or it would confirm its first choice.
+
+        `summed` is the posterior that `class_sums` was given, if that was another.
+        """
         x, label = batch.x[batch.row], batch.label
-        mean = (self.selected[label] - _selected(batch, posterior)) / (self.count[label] - 1).clamp_min(1)
-        mean, negative = mean * (self.count[label] > 1), self.negative[label]
+        own = batch.weight * _selected(batch, posterior if summed is None else summed)
+        others, negative = self.count[label] - batch.weight, self.negative[label]
+        mean = (self.selected[label] - own) / others.clamp_min(1) * (others > 0.5)
         direction = (mean - negative) @ self.precision
         direction = direction / (direction * (mean - negative)).sum(dim=1, keepdim=True).clamp_min(1e-6)
         discriminant = _dot(x - negative[:, None], direction)  # 0 at the negatives' mean, 1 at the class's

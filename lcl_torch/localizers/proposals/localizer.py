@@ -1,7 +1,7 @@
 """The `proposals` localizer, step by step."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from lcl_torch.localizers.proposals.exemplars import match_exemplars
 from lcl_torch.localizers.proposals.names import embed_prompts, name_trust, prompts_for
 from lcl_torch.localizers.proposals.regions import Pooler, describe_regions
 from lcl_torch.localizers.proposals.selection import Selection, fitted_weights
+from lcl_torch.localizers.proposals.teaching import teach
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.records import chunked
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
-from lcl_torch.structures.instances import Instances, StoredInstances
+from lcl_torch.structures.instances import Drawn, Instances, StoredInstances
 from lcl_torch.structures.tags import Tags
 
 # The first gives objectness. The others are broad kinds of whole thing, which that word alone ranks below their parts.
@@ -73,31 +74,36 @@ class ProposalLocalizer:
         return Evidence(regions, exemplars, name_trust(regions, tags, stage), tags, stage.hardware)
 
     def localize(self, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
-        evidence, images, sizes = (
-            self.gather_evidence(features, tags, stage),
-            np.arange(len(tags)),
-            features.images.sizes,
-        )
+        return self.localize_with({}, features, tags, stage)
+
+    def localize_with(self, drawn: Drawn, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
+        images, sizes = np.arange(len(tags)), features.images.sizes
+        exact = {image: own if own.weights is None else own[own.weights > 0] for image, own in drawn.items()}
+        shares = {image: replace(own, boxes=own.boxes / np.tile(sizes[image], 2)) for image, own in exact.items()}
+        evidence = replace(self.gather_evidence(features, tags, stage), drawn=shares)
         selection = Selection(fitted_weights(), stage.hardware.put(tags.absent_counts == 0))
+        first = teach(selection, "first", lambda batch: batch.cues, evidence, stage)
 
         shapes, chunks = sum_shapes(len(tags.classes), evidence.load(images[:1]).x.shape[2]), chunked(images, BATCH)
-        totals = Totals(lambda batch: class_sums(batch, selection.posterior(batch)), **shapes)
+        totals = Totals(lambda batch: class_sums(batch, first.informed(batch)), **shapes)
         stage.fit("class models", totals, len(chunks), chunks.__getitem__, lambda chunk, _: evidence.load(chunk))
         models = ClassModels({name: totals[name] for name in shapes})
+        second = teach(first, "second", partial(first.second_cues, models=models), evidence, stage)
 
         def select(loaded: tuple[np.ndarray, Batch]) -> list[Arrays]:
             chunk, batch = loaded
-            tensors = selection.chances(batch, models), batch.row, batch.label, batch.regions["boxes"]
-            chance, row, label, shares = (values.cpu().numpy() for values in tensors)
+            tensors = second.chances(batch, models), second.boxes(batch), batch.row, batch.label, batch.regions["boxes"]
+            chance, fitted, row, label, proposals = (values.cpu().numpy() for values in tensors)
             kept, records = chance >= np.minimum(self.min_score, chance.max(axis=1, keepdims=True)), []
-            for at, boxes in enumerate(shares * np.tile(sizes[chunk], 2)[:, None].astype(np.float32)):
+            for at, frame in enumerate(np.tile(sizes[chunk], 2).astype(np.float32)):
                 tag, region = (kept & (row == at)[:, None]).nonzero()
-                found = Instances(boxes[region], label[tag], chance[tag, region], quality=chance[tag, region])
-                records.append(found.record() | {"proposals": boxes})
+                scores = chance[tag, region]
+                found = Instances(fitted[tag, region] * frame, label[tag], scores, quality=scores)
+                records.append(found.record() | {"proposals": proposals[at] * frame})
             return records
 
         records = stage.map("boxes", images, lambda chunk: (chunk, evidence.load(chunk)), select, BATCH)
-        categories = describe_categories(evidence, selection, sizes, self.K, stage)
+        categories = describe_categories(evidence, second, sizes, self.K, stage)
         return Localization(StoredInstances(records, len(tags)), categories, proposals=records)
 
 

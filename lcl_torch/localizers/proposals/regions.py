@@ -85,8 +85,10 @@ class Pooler:
 
 def describe_regions(pool: Pooler, tags: Tags, queries: Tensor, stage: Stage) -> Records:
     """For each image: `boxes` [N, 4]; the unit descriptors `look` (the proposal model's), `inside` and `ring` (the
-    backbone's) [N, WIDTH]; `objectness`, `kind` and `scale` [N]; `attention` [N, 3]; the logits of its own tags' prompts, `named`
-    [tags, N]; and every class's best logit, `best_named` [classes]. `queries` [classes, E] are the prompts.
+    backbone's) [N, WIDTH]; `objectness`, `kind` and `scale` [N]; `attention` [N, 3]; the logits of its own tags'
+    prompts, `named` [tags, N]; and every class's best logit, `best_named` [classes].
+
+    `queries` [classes, E] are the prompts.
     """
     axes = {name: stage.hardware.put(values.copy()) for name, values in _principal_axes(pool, stage).items()}
 
