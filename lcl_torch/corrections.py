@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -10,24 +11,54 @@ import numpy as np
 
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.data.listing import BoxRows, Listing
-from lcl_torch.data.readers import DataSource
-from lcl_torch.data.readers.files import head, mentions
+from lcl_torch.data.readers import DataSource, coco
+from lcl_torch.data.readers.files import head, load_json, mentions, reading
 from lcl_torch.data.readers.finder import stem_of
+from lcl_torch.data.readers.request import Request
 from lcl_torch.data.truth import fit_to_images
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.manifest import unedited_results
 from lcl_torch.outputs.origin import original_digest
 from lcl_torch.structures.instances import Instances
-from lcl_torch.structures.tags import ABSENT, class_key
+from lcl_torch.structures.tags import ABSENT, PRESENT, class_key
 
 SCORE_COLUMN = re.compile(rb"(?i)(^|[,;\t])\W*(score|conf(idence)?)\W*([,;\t]|$)")
-REVIEWED = b'"reviewed_in"'  # in a file that says of each of its images that a person has looked at it
+REVIEWED = b'"reviewed_in"'  # marks the file that `review.html` saves
 FEW_EMPTIED = 5
 
 
-def read_drawn(path: Path, data: Listing) -> Listing:
-    """The images at `path` that a person has boxed in full. They lie with the boxes, or else among the data."""
+@dataclass(frozen=True)
+class Corrections:
+    listing: Listing  # the images that a person has boxed in full
+    digests: list[str] | None = None  # of those, in a file from `review.html`
+    chosen: list[tuple[str, str, np.ndarray]] = field(default_factory=list)  # examples: a class, a digest and a box
+
+
+def read_drawn(path: Path, data: Listing) -> Corrections:
+    ours = path.is_file() and mentions(path, REVIEWED)
+    read = _read_reviewed(path) if ours else Corrections(_read_layout(path, data))
+    boxes, classes = read.listing.boxes, read.listing.tags.classes
+    used = [classes[label] for label in np.unique(boxes.label)] if boxes else []
+    _refuse_unknown_classes([*used, *(name for name, _, _ in read.chosen)], data, path)
+    return read
+
+
+def _read_reviewed(path: Path) -> Corrections:
+    listing, content = coco.read(path, Request("train")), load_json(path)
+    with reading(path, "a file from review.html"):
+        digests = {image["file_name"].strip(): str(image["digest"]) for image in content["images"]}
+        chosen = [
+            (str(own["class"]), str(own["digest"]), np.array(own["xyxy"], np.float32).reshape(4))
+            for own in content.get("chosen", ())
+        ]
+    if not digests and not chosen:
+        raise UserError(f"boxes={path} holds no accepted image and no choice.")
+    return Corrections(listing, [digests[name] for name in listing.names], chosen)
+
+
+def _read_layout(path: Path, data: Listing) -> Listing:
+    """The images lie with the boxes, or else among the data."""
     attempts: list[Listing] = []
     errors = []
     for root in (None, str(data.root)) if path.is_dir() else (str(data.root), None):
@@ -40,11 +71,9 @@ def read_drawn(path: Path, data: Listing) -> Listing:
     if not attempts:
         raise UserError(f"boxes={path} cannot be read. As data.path it would give: {errors[0]}")
     listing = max(attempts, key=_on_disk)
-    _refuse_unknown_classes(listing, data, path)
-
     drawn = listing.boxed & ~_untouched(listing)
     kept = listing.select(np.flatnonzero(drawn))
-    if not kept.boxes and not (drawn.any() and (drawn.all() or _reviewed(listing))):
+    if not kept.boxes and not drawn.all():
         raise UserError(
             f"boxes={path} holds no drawn boxes. Tags are none, and nor are predictions that nobody has reviewed: "
             "boxes with a score, and results as they were written."
@@ -58,10 +87,6 @@ def _on_disk(listing: Listing) -> int:
     return sum((listing.root / name).is_file() for name in listing.names)
 
 
-def _reviewed(listing: Listing) -> bool:
-    return listing.layout == "coco" and mentions(listing.files[0], REVIEWED)
-
-
 def _untouched(listing: Listing) -> np.ndarray:
     """[images] bool: predictions that the readers cannot tell from drawn boxes."""
     if listing.layout == "table" and SCORE_COLUMN.search(head(listing.files[0]).split(b"\n")[0]):
@@ -70,18 +95,37 @@ def _untouched(listing: Listing) -> np.ndarray:
     return np.array([stem_of(name) in stems for name in listing.names], bool)
 
 
-def _refuse_unknown_classes(listing: Listing, data: Listing, path: Path) -> None:
+def _refuse_unknown_classes(used: Iterable[str], data: Listing, path: Path) -> None:
     known = {class_key(name): name for name in (*data.tags.classes, *data.left_out)}
-    used = [listing.tags.classes[label] for label in np.unique(listing.boxes.label)] if listing.boxes else []
-    if unknown := [name for name in used if class_key(name) not in known]:
+    if unknown := [name for name in dict.fromkeys(used) if class_key(name) not in known]:
         near = [known[key] for key in get_close_matches(class_key(unknown[0]), known)]
         hint = f"did you mean {some(near)}?" if near else f"the tags have {some(data.tags.classes, 10)}."
         raise UserError(f"boxes={path} has boxes of {some(unknown)}, with which no image is tagged: {hint}")
 
 
-def with_drawn(data: Dataset, listing: Listing, root: Path, path: Path) -> tuple[Dataset, list[str]]:
-    """The data with `drawn`, and with the tags that those boxes imply; and what the user should know of it."""
-    matches, strangers = _matched(listing, data, root)
+def with_drawn(data: Dataset, read: Corrections, root: Path, path: Path) -> tuple[Dataset, list[str]]:
+    """The data with `drawn` and `chosen`, and with the tags that those imply; and what the user should know of it."""
+    data, notes = _with_boxes(data, read, root, path) if read.listing.names else (data, [])
+    if read.chosen and not data.drawn and {digest for _, digest, _ in read.chosen}.isdisjoint(data.images.digests):
+        raise UserError(f"boxes={path} is of other images than those of {root}: check boxes, data.path and data.split.")
+    return replace(data, chosen=_chosen(read, data)), notes
+
+
+def _chosen(read: Corrections, data: Dataset) -> dict[int, Instances]:
+    """Drawn boxes say more, so their images and classes get no examples."""
+    images = {digest: image for image, digest in enumerate(data.images.digests) if image not in data.drawn}
+    drawn = {label for own in data.drawn.values() for label in own.labels.tolist()}
+    labels = {class_key(name): label for label, name in enumerate(data.tags.classes) if label not in drawn}
+    examples = defaultdict(list)
+    for name, digest, box in read.chosen:
+        image, label = images.get(digest), labels.get(class_key(name))
+        if image is not None and label is not None and data.tags.states(np.array([image]))[0, label] == PRESENT:
+            examples[image].append(Instances(box, np.array([label]), np.ones(1)))
+    return {image: Instances.cat(own) for image, own in sorted(examples.items())}
+
+
+def _with_boxes(data: Dataset, read: Corrections, root: Path, path: Path) -> tuple[Dataset, list[str]]:
+    listing, (matches, strangers) = read.listing, _matched(read, data, root)
     if len(strangers) > len(matches) or not matches:
         raise UserError(
             f"boxes={path} is of other images than those of {root} that are trained on, such as "
@@ -102,7 +146,7 @@ def with_drawn(data: Dataset, listing: Listing, root: Path, path: Path) -> tuple
     tags = data.tags.overruled({image: own.labels for image, own in drawn.items()})
     before, after = data.tags.select(images), tags.select(images)
     emptied = np.setdiff1d(before.pairs[:, 0], after.pairs[:, 0])
-    if len(emptied) > max(FEW_EMPTIED, len(np.unique(after.pairs[:, 0]))) and not _reviewed(listing):
+    if len(emptied) > max(FEW_EMPTIED, len(np.unique(after.pairs[:, 0]))) and read.digests is None:
         raise UserError(
             f"boxes={path} lists {len(emptied):,} tagged images without a box, such as {names[images[emptied[0]]]}. "
             "That would mean that they are empty: list only the images that were boxed."
@@ -116,16 +160,20 @@ def with_drawn(data: Dataset, listing: Listing, root: Path, path: Path) -> tuple
     return data, notes
 
 
-def _matched(listing: Listing, data: Dataset, root: Path) -> tuple[dict[int, int], list[str]]:
-    """For each training image, its row in `listing`, by content; and the names that are no file of the data."""
+def _matched(read: Corrections, data: Dataset, root: Path) -> tuple[dict[int, int], list[str]]:
+    """For each training image, its row in the listing, by content; and the names that are no file of the data."""
     digests, alike = dict(zip(data.images.names, data.images.digests, strict=True)), defaultdict(list)
     digests |= {copy: digests[name] for copy, name in data.copies.items()}
     for image, digest in enumerate(data.images.digests):
         alike[digest].append(image)
-    matches, strangers, in_place = {}, [], listing.root == root
+    listing, matches, strangers = read.listing, dict[int, int](), []
+    in_place = listing.root == root or read.digests is not None
     for row, name in enumerate(listing.names):
         file = listing.root / name
-        own = (in_place and digests.get(name)) or (file.is_file() and original_digest(file)) or ""
+        if read.digests:
+            own = read.digests[row] if read.digests[row] in alike or name not in data.copies else digests[name]
+        else:
+            own = (in_place and digests.get(name)) or (file.is_file() and original_digest(file)) or ""
         matches |= dict.fromkeys(alike.get(own, ()), row)
         if own not in alike and not (in_place and name in data.skipped):
             strangers.append(name)

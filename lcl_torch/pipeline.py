@@ -25,7 +25,7 @@ from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.jobs import TrainJob
-from lcl_torch.localizers.drawn import NoLocalizer, localize
+from lcl_torch.localizers.drawn import NoLocalizer, can_learn, localize
 from lcl_torch.model import Model
 from lcl_torch.outputs.folder import keep_inputs
 from lcl_torch.outputs.results import Findings
@@ -66,11 +66,13 @@ def train(job: TrainJob) -> Path:
 def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> tuple[Dataset, TrainJob]:
     """If every tag has its drawn boxes, the job is left with nothing but its detector."""
     engine, drawn = run.engine, run.engine.decide(lambda: read_drawn(path, listing))
-    engine.decide(lambda: keep_inputs(run.out, drawn.files, ()))
+    engine.decide(lambda: keep_inputs(run.out, drawn.listing.files, ()))
     tagged = open_dataset(listing, engine, job.cache)
     data, notes = engine.each(lambda: with_drawn(tagged, drawn, listing.root, path))
     boxes = counted(sum(map(len, data.drawn.values())), "drawn box", "drawn boxes")
-    say("\n  Warning: ".join([f"{boxes} in {counted(len(data.drawn), 'image')}", *notes]), engine.leads)
+    steered = len({label for own in data.chosen.values() for label in own.labels.tolist()})
+    choices = f", and a chosen category for {counted(steered, 'class', 'classes')}" if steered else ""
+    say("\n  Warning: ".join([f"{boxes} in {counted(len(data.drawn), 'image')}{choices}", *notes]), engine.leads)
     if np.isin(data.tags.pairs[:, 0], list(data.drawn)).all():
         job = replace(job, audit=None, localizer=NoLocalizer(), refiners=[])
     return data, job
@@ -88,10 +90,12 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         features.prepare(needs)
     stage = stage.then("data", features.images.digests, view.tags.fingerprint(), [need.cache_key for need in needs])
     metrics: dict[str, Any] = {"learned_from": len(view.images), "drawn_images": len(data.drawn)}
-    if data.drawn:
-        stage = stage.then(
-            "data", [(image, own.boxes.tolist(), own.labels.tolist()) for image, own in data.drawn.items()]
-        )
+    steerable = can_learn(job.localizer) and not view.tiles
+    chosen = view.within(data.chosen) if steerable else {}
+    unheeded = bool(data.chosen) and not steerable and run.engine.leads
+    say("The chosen categories are not used: only localizer=proposals learns from them, and not with tile=", unheeded)
+    for image, own in (*data.drawn.items(), *chosen.items()):
+        stage = stage.then("data", image, {name: values.tolist() for name, values in own.record().items()})
 
     review = Review.skipped(data.tags.select(view.images))
     if view.tiles:  # the audit judges whole images, in which objects this small do not show
@@ -100,8 +104,8 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         with measure("tiles"):
             stage = stage.then("tiles")
             if not isinstance(job.localizer, NoLocalizer):
-                chosen = choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage)
-                view = replace(view, tags=chosen).with_drawn(data.drawn)
+                tile_tags = choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage)
+                view = replace(view, tags=tile_tags).with_drawn(data.drawn)
         metrics["tiles"] = {"side": job.tile, "count": len(view.tags), "chosen": len(view.tags.pairs)}
     elif job.audit:
         with measure("audit"):  # the localizer's saved state does not depend on it
@@ -109,9 +113,9 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
             review = review.trusting(view.drawn, view.tags)
         metrics["audit"] = review.metrics()
 
-    with measure("localizer"):
+    with measure("localizer"):  # of all tags: a suspect one keeps its box
         stage = stage.then("localizer", job.localizer)
-        found = taught = localize(job.localizer, features, view.tags, view.drawn, stage)  # a suspect tag keeps its box
+        found = taught = localize(job.localizer, features, view.tags, view.drawn, chosen, stage)
     doubted = np.unique(np.concatenate([found.doubted, review.suspect]), axis=0)
     trusted = view.tags.with_state(doubted, UNKNOWN)
 
@@ -165,6 +169,8 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         categories=list(map(view.category, found.categories)),
         pictures=pictures,
         learned=view.images,
+        proposals=partial(view.proposals, found.proposals) if found.proposals else None,
+        steerable=steerable,
         group=None if review.group is None else view.groups(data.tags.group, review.group),
     )
     return run.finish(findings, features, model)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lcl_torch.features.bank import FeatureBank
 from lcl_torch.localizers.base import Category
+from lcl_torch.runtime.records import Records
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.instances import Drawn, Instances
 from lcl_torch.structures.tags import UNKNOWN, Tags
@@ -44,6 +45,16 @@ class View:
         if self.tiles:
             own = {at: _in_window(objects, self.tiles.windows[at]) for at, objects in own.items()}
         return replace(self, tags=self.tags.overruled({at: objects.labels for at, objects in own.items()}), drawn=own)
+
+    def within(self, examples: Drawn) -> Drawn:
+        """Those of the data set's that the view shows, which must be of whole images."""
+        shown = np.intersect1d(self.images, list(examples)).astype(np.int64)
+        return dict(zip(self.images.searchsorted(shown).tolist(), map(examples.__getitem__, shown), strict=True))
+
+    def proposals(self, records: Records, image: int) -> np.ndarray:
+        """[R, 4]: the candidates in one of the data set's images, if the view shows it whole."""
+        at = int(self.images.searchsorted(image))
+        return np.empty((0, 4)) if self.tiles or image not in self.images[at : at + 1] else records[at]["proposals"]
 
     def boxes(self, boxes: Boxes) -> Boxes:
         """As the data set's. The pieces of an object in several tiles become one box."""

@@ -104,7 +104,7 @@ def test_drawn_boxes_stay_and_are_not_scored(demo, demo_data, names, tmp_path, s
 
 def test_boxes_on_every_image_need_no_proposal_model(demo, demo_data, tmp_path):
     missing = {"localizer.model.weights": tmp_path / "missing"}
-    run = lcl_torch.train(demo, out=tmp_path / "run", boxes=demo, **TINY_BACKBONE, **BRIEF_HEAD, **missing)
+    run = lcl_torch.train(demo, out=tmp_path / "run", boxes=demo, tile=300, **TINY_BACKBONE, **BRIEF_HEAD, **missing)
     metrics = json.loads((run / "metrics.json").read_bytes())
     assert "localizer" not in metrics and (run / "model/model.json").exists()  # nothing is left for CorLoc
     assert len(json.loads((run / "boxes.json").read_bytes())["annotations"]) == len(demo_data.truth)

@@ -44,6 +44,9 @@ class Dataset:
     left_out: tuple[str, ...] = ()
     boxed: np.ndarray | None = None  # [images] bool, as `Listing.boxed`
     drawn: Drawn = field(default_factory=dict)  # from `boxes=`: unlike `truth`, training sees these
+    chosen: Drawn = field(
+        default_factory=dict
+    )  # examples of the latent categories that a person chose: not all objects
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Under a model's classes, matched by name. Others are dropped; those that were left out are unknown."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol, TypeGuard
 
 import numpy as np
 
@@ -13,12 +14,22 @@ from lcl_torch.structures.instances import Drawn, Instances
 from lcl_torch.structures.tags import Tags
 
 
-def localize(localizer: Localizer, features: FeatureBank, tags: Tags, drawn: Drawn, stage: Stage) -> Localization:
-    """A drawn image keeps its boxes and its tags, whatever the localizer makes of it."""
-    if not drawn:
+def can_learn(localizer: Localizer) -> TypeGuard["_Learning"]:
+    return hasattr(localizer, "localize_with")
+
+
+class _Learning(Protocol):
+    def localize_with(self, drawn: Drawn, features: FeatureBank, tags: Tags, stage: Stage) -> Localization: ...
+
+
+def localize(
+    localizer: Localizer, features: FeatureBank, tags: Tags, drawn: Drawn, chosen: Drawn, stage: Stage
+) -> Localization:
+    """A drawn image keeps its boxes and its tags, whatever the localizer makes of it. `chosen` boxes only teach."""
+    if not drawn and not chosen:
         return localizer.localize(features, tags, stage)
-    if hasattr(localizer, "localize_with"):
-        found = localizer.localize_with(drawn, features, tags, stage)
+    if can_learn(localizer):
+        found = localizer.localize_with({**chosen, **drawn}, features, tags, stage)
     else:
         found = localizer.localize(features, tags, stage)
     doubted = found.doubted[~np.isin(found.doubted[:, 0], list(drawn))]

@@ -16,6 +16,7 @@ from lcl_torch.outputs.exports.export import Exports
 from lcl_torch.outputs.leakage import TrainingHashes
 from lcl_torch.outputs.report.page import write_report
 from lcl_torch.outputs.results import Results
+from lcl_torch.outputs.review.page import write_review
 from lcl_torch.outputs.spreadsheet import write_csv
 from lcl_torch.outputs.tables import write_boxes, write_images_table
 from lcl_torch.outputs.verdicts import write_verdicts
@@ -39,6 +40,8 @@ def publish(results: Results, out: Path, model: Model | None, exports: Exports, 
             exports.write(read_annotated(draft / folder.BOXES, results.root), draft, out, progress)
         if report:
             write_report(results, draft / folder.REPORT)
+        if report and results.command == "train":
+            write_review(results, draft / folder.REVIEW)
         versions = {"lcl_torch": __version__, "python": platform.python_version(), **{n: version(n) for n in LIBRARIES}}
         (draft / folder.CONFIG).write_text(yaml.safe_dump({**results.config, "versions": versions}, sort_keys=False))
         (draft / folder.IMAGE_ROOT).write_bytes(os.fsencode(results.root) + b"\n")

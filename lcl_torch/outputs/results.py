@@ -1,5 +1,6 @@
 """All that a command found, ready to be written."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,8 @@ class Findings:
     top_scores: np.ndarray | None = None  # [images]: of each one's top box, where `all_boxes` may lack that
     categories: list[Category] = field(default_factory=list)
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
+    proposals: Callable[[int], np.ndarray] | None = None  # an image's candidate boxes [R, 4], the likeliest first
+    steerable: bool = False  # whether a choice among the categories would teach the localizer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
     lines.append(f"Results are in {out}")
     about = {
         folder.REPORT: "open this in a browser",
+        folder.REVIEW: "correct a few images here, for a better run",
         folder.VERDICTS: "for each image: found or not, a score and a count",
         folder.BOXES: "the boxes, as a COCO file",
         folder.METRICS: "scores, seconds and memory",

@@ -1,19 +1,17 @@
 """Lay the results out as a page, within a fixed size whatever the data's."""
 
-import base64
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import yaml
 
 from lcl_torch import __version__
 from lcl_torch.evaluation.average_precision import Curve
+from lcl_torch.outputs.pages import script_of, templates
 from lcl_torch.outputs.report.galleries import Example, Galleries, ShownCategory
 from lcl_torch.outputs.report.privacy import shared_settings, without_folders
 from lcl_torch.outputs.report.thumbnails import Thumbnail
@@ -48,13 +46,7 @@ class ClassSection:
 
 
 def write_report(results: Results, file: Path) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(HERE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(HERE)
     environment.filters["short"] = _short
     environment.filters["private"] = partial(without_folders, root=results.root)
     template, content = environment.get_template("page.html"), _content(results)
@@ -92,7 +84,6 @@ def _content(results: Results) -> dict[str, Any]:
     ]
     stages = [stage for stage in ("localizer", "detector") if "misses" in results.metrics.get(stage, {})]
     config = shared_settings(results.config)
-    script = (HERE / "page.js").read_text(encoding="utf-8")
     return {
         "results": results,
         "metrics": results.metrics,
@@ -115,8 +106,7 @@ def _content(results: Results) -> dict[str, Any]:
         "skipped": sorted(results.data.skipped.items())[:MOST_LISTED],
         "notes": results.data.notes[:MOST_LISTED],
         "config": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)[:LONGEST_CONFIG],
-        "script": script,
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **script_of(HERE),
     }
 
 
