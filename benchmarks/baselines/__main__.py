@@ -1,7 +1,7 @@
 """Score what a user would try first, on the splits and by the protocol of `lcl-train` and `lcl-evaluate`.
 
     python -m benchmarks.baselines gradcam DATA
-    python -m benchmarks.baselines zeroshot DATA --model google/owlv2-base-patch16-ensemble --images 500
+    python -m benchmarks.baselines zeroshot DATA --images 500
 
 Prints CorLoc on `train` and mAP on `val`.
 """
@@ -29,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("method", choices=["gradcam", "zeroshot"])
     parser.add_argument("data", help="a data set with ground truth")
-    parser.add_argument("--model", help="a timm classifier, or an OWL-ViT or OWLv2 model of the Hugging Face Hub")
+    parser.add_argument("--model", help="a timm classifier, or an OWL-ViT model of the Hugging Face Hub")
     parser.add_argument("--images", type=int, help="use only this many of each split")
     given, engine = parser.parse_args(), Engine.start()
     train, val = (open_dataset(DataSource(given.data).read(split), engine) for split in ("train", "val"))
@@ -38,7 +38,7 @@ def main() -> None:
         from benchmarks.baselines.gradcam import find_boxes
     else:
         from benchmarks.baselines.zeroshot import find_boxes
-    on_train, on_val = find_boxes(train, val, given.model, engine.hardware)
+    on_train, on_val = find_boxes(train, val, given.model, engine)
     corloc = Scorer(train.tags, train.truth, train.protocol).localization(on_train)["corloc"]
     ap = Scorer(val.tags, val.truth, val.protocol).detection(on_val, on_val, [0] * len(val.tags.classes))["ap"]
     print(json.dumps({"corloc": corloc, "ap": ap}, indent=2))

@@ -16,6 +16,7 @@ from torchvision.transforms.functional import normalize, to_tensor
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.evaluation.corloc import corloc
 from lcl_torch.localizers.objects import find_objects
+from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.instances import Instances
@@ -38,8 +39,9 @@ def last_maps(data: Dataset, network: torch.nn.Module, hardware: Hardware) -> li
 
 
 @torch.no_grad()
-def find_boxes(train: Dataset, val: Dataset, model: str | None, hardware: Hardware) -> tuple[Boxes, Boxes]:
+def find_boxes(train: Dataset, val: Dataset, model: str | None, engine: Engine) -> tuple[Boxes, Boxes]:
     """The cut is the best one by the ground truth of `train`, which favours this baseline."""
+    hardware = engine.hardware
     network = timm.create_model(model or MODEL, pretrained=True, num_classes=0, global_pool="").eval()
     network.to(hardware.device, hardware.dtype).to(memory_format=torch.channels_last)
     maps, tagged = last_maps(train, network, hardware), train.tags.states(np.arange(len(train.tags))) == PRESENT

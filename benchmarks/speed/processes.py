@@ -47,9 +47,10 @@ def _cold_training(bench: Bench, large: bool, *settings: str, allowed: float | N
     count = bench.images or (2500 if large else 250)
     images, out, cache = bench.dataset(count).images, bench.scratch / "cold", bench.scratch / "cold cache"
     given = [f"data.path={bench.folder(count)}", f"out={out}", f"cache={cache}", "overwrite=true", *settings]
+    shared = {key: value for key, value in bench.settings.items() if not (settings and key.startswith("localizer."))}
 
     def ours() -> None:
-        python(ROOT / "train.py", *given, *(f"{key}={value}" for key, value in bench.settings.items()))
+        python(ROOT / "train.py", *given, *(f"{key}={value}" for key, value in shared.items()))
         shutil.rmtree(cache)
 
     def stages(_: float, peer: float) -> str:
@@ -66,11 +67,11 @@ def _cold_training(bench: Bench, large: bool, *settings: str, allowed: float | N
 
 
 def localizer(bench: Bench, large: bool) -> Race:
-    return _cold_training(bench, large, "detector=none")
+    return _cold_training(bench, large, "experiment=tags_only", "detector=none")
 
 
 def training(bench: Bench, large: bool) -> Race:
-    return _cold_training(bench, large)
+    return _cold_training(bench, large, "experiment=tags_only")
 
 
 def gpu_training(bench: Bench, large: bool) -> Race:
