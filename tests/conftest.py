@@ -30,7 +30,7 @@ DINO = "vit_small_patch14_reg4_dinov2.lvd142m"
 TINY_BACKBONE = {"backbone.name": "test_vit", "backbone.weights": "random", "backbone.size": 128}
 TINY_PROPOSALS = {"localizer.model.name": "tiny", "localizer.model.weights": "random", "localizer.model.size": 192}
 BRIEF_HEAD = {"detector.steps": 12, "detector.composites": 6}
-TINY = {**TINY_BACKBONE, **TINY_PROPOSALS, **BRIEF_HEAD}
+TINY = {**TINY_BACKBONE, **TINY_PROPOSALS, **BRIEF_HEAD, "detector.enlarge": 1}
 TINY_TAGS_ONLY = {**TINY_BACKBONE, "experiment": "tags_only", "localizer.sweeps": 4, **BRIEF_HEAD}
 
 

@@ -34,7 +34,8 @@ def review(vectors, tags, stage, audit=AUDIT):
         return TokenBatch.collate(records, ["last"], stage.hardware)
 
     backbone = SimpleNamespace(order=lambda images: images)
-    return audit.review(SimpleNamespace(images=np.arange(len(vectors)), backbone=backbone, tokens=tokens), tags, stage)
+    features = SimpleNamespace(images=np.arange(len(vectors)), backbone=backbone, tokens=tokens, chunk_size=lambda: 32)
+    return audit.review(features, tags, stage)
 
 
 def noisy_set(classes=4, each=40, every=5):

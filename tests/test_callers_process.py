@@ -15,7 +15,7 @@ import lcl_torch
 
 QUICK = {
     "backbone": {"name": "test_vit", "weights": "random", "size": 64},
-    "localizer": {"sweeps": 2},
+    "localizer": {"model": {"name": "tiny", "weights": "random", "size": 128}},
     "detector": {"steps": 4, "composites": 3},
     "data.split": "val",
 }

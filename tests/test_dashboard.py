@@ -34,7 +34,7 @@ def test_wandb_logs_offline_without_a_prompt_or_a_connection(demo, server, tmp_p
     assert "wandb sync" in capsys.readouterr().err
     (logged,) = run.glob("wandb/offline-run-*")
     stream = next(logged.glob("*.wandb")).read_bytes()
-    for name in ("test_vit", "/loss", "/step", "localizer/corloc", "stages/detector/seconds"):
+    for name in ("test_vit", "/class_loss", "/step", "localizer/corloc", "stages/detector/seconds"):
         assert name.encode() in stream
     table = json.loads(next(logged.rglob("per_class*.table.json")).read_text())
     assert [row[0] for row in table["data"]] == ["ball", "crate", "kite", "star"]

@@ -37,7 +37,7 @@ def test_a_sample_serves_every_class_and_stays_as_the_set_grows(names, most):
 def test_max_per_class_caches_the_sample_and_boxes_every_tag(demo, tmp_path):
     run = lcl_torch.train(demo, out=tmp_path / "run", cache=tmp_path / "cache", **TINY, **{"data.max_per_class": 3})
     metrics, coco = metrics_of(run), json.loads((run / "boxes.json").read_text())
-    assert metrics["features_computed"] == {"backbone features": metrics["learned_from"]}
+    assert metrics["features_computed"] == dict.fromkeys(["backbone features", "proposals"], metrics["learned_from"])
     assert metrics["learned_from"] <= 15 < metrics["images"]
     assert metrics["localizer"]["misses"]["total"]["no_box"] == metrics["detector"]["misses"]["total"]["no_box"] == 0
     pairs = [

@@ -32,7 +32,7 @@ def tags_by_name(demo):
 
 
 def test_tags_alone_give_right_boxes_and_a_detector(demo, tmp_path):
-    settings = {"backbone.size": 224, "detector.steps": 120, "detector.composites": 40}
+    settings = {"experiment": "tags_only", "backbone.size": 224, "detector.steps": 120, "detector.composites": 40}
     run = lcl_torch.train(demo, out=tmp_path, **settings)
     assert metrics_of(run)["localizer"]["corloc"]["mean"] > 70
     assert metrics_of(run)["detector"]["corloc"]["mean"] > 85
@@ -74,7 +74,10 @@ def test_another_seed_gives_other_boxes(tiny_run, demo, tmp_path):
 
 def test_a_second_run_passes_no_image_through_the_backbone(tiny_run, demo, tmp_path, monkeypatch):
     monkeypatch.setattr(Backbone, "load", lambda *_: pytest.fail("an image was loaded for the backbone"))
-    assert metrics_of(lcl_torch.train(demo, out=tmp_path, **TINY))["features_computed"] == {"backbone features": 0}
+    assert metrics_of(lcl_torch.train(demo, out=tmp_path, **TINY))["features_computed"] == {
+        "backbone features": 0,
+        "proposals": 0,
+    }
 
 
 @pytest.mark.parametrize("count", [1, 8])

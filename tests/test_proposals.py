@@ -163,7 +163,7 @@ def test_cached_proposals_are_those_of_transformers_own_pass(demo_data, engine):
 @pytest.mark.skipif(not isinstance(try_to_load_from_cache(OWL, "model.safetensors"), str), reason="a large download")
 def test_the_pretrained_models_find_fruit_in_photos(simulated_gpu, tmp_path):
     (tmp_path / "data").mkdir()
-    for file in sorted(public_data("suite/fruit/train").iterdir())[:24]:  # a photo and its labels
+    for file in sorted(public_data("suite/fruit/train").iterdir())[:16]:  # a photo and its labels
         shutil.copy(file, tmp_path / "data")
     run = lcl_torch.train(tmp_path / "data", out=tmp_path / "run", detector="none", report=False)
     assert json.loads((run / "metrics.json").read_bytes())["localizer"]["corloc"]["mean"] > 50

@@ -109,8 +109,8 @@ def test_a_sweep_on_two_ranks_with_a_cold_cache(demo, one_rank, tmp_path):
     assert done.returncode == 0, done.stderr
     first, second = sorted((tmp_path / "sweep").glob("*/metrics.json"))
     assert metrics_of(first.parent)["ranks"] == metrics_of(second.parent)["ranks"] == 2
-    assert [sum(metrics_of(run.parent)["features_computed"].values()) for run in (first, second)] == [40, 0]
-    assert len(list((tmp_path / "cache").glob("*/*.data"))) == 2
+    assert [sum(metrics_of(run.parent)["features_computed"].values()) for run in (first, second)] == [80, 0]
+    assert len(list((tmp_path / "cache").glob("*/*.data"))) == 4  # two kinds of feature, from two ranks
     assert_same_boxes(first.parent, one_rank)
 
 

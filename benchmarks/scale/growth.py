@@ -9,7 +9,13 @@ from benchmarks.scale.commands import ON_CPU, TINY, Figures, Trial, corloc_of, m
 
 CLASSES = 20
 SHORT_TRAINING = ["detector.steps=50", "detector.composites=20"]  # its fixed cost would hide any growth
-NARROW_HEAD = ["localizer=patches", "detector.channels=16", "detector.dilations=[1]", "detector.composites=0", "detector.steps=1500"]
+NARROW_HEAD = [
+    "localizer=patches",
+    "detector.channels=16",
+    "detector.dilations=[1]",
+    "detector.composites=0",
+    "detector.steps=1500",
+]
 
 
 def write_squares(folder: Path, count: int, classes: int = CLASSES) -> None:

@@ -84,11 +84,12 @@ class Pooler:
 
 
 def describe_regions(pool: Pooler, tags: Tags, queries: Tensor, stage: Stage) -> Records:
-    """For each image: `boxes` [N, 4]; the unit descriptors `look` (the proposal model's), `inside` and `ring` (the
-    backbone's) [N, WIDTH]; `objectness`, `kind` and `scale` [N]; `attention` [N, 3]; the logits of its own tags'
-    prompts, `named` [tags, N]; and every class's best logit, `best_named` [classes].
+    """A record for each image. `queries` [classes, E] are the classes' embedded prompts.
 
-    `queries` [classes, E] are the prompts.
+    `boxes` [N, 4], and `attention` [N, 3], as in `Pooled`
+    `look` (the proposal model's), `inside` and `ring` (the backbone's) [N, WIDTH]: descriptors of length 1
+    `objectness` and `kind` [N]: logits of the generic prompts; `scale` [N]
+    `named` [tags, N]: the logits of its own tags' prompts; `best_named` [classes]: every class's best logit
     """
     axes = {name: stage.hardware.put(values.copy()) for name, values in _principal_axes(pool, stage).items()}
 
