@@ -172,9 +172,7 @@ def fit(trials: Sequence[Trial], without: Sequence[str] = ()) -> dict[str, dict[
     second, fitted, scores = fit_round(trials, cues, choice, without)
     show("second, held out", scores)
     show("second, fitted", fitted)
-    third = [
-        model.instance_cues(trial.batch, *own) for model, trial, *own in zip(models, trials, cues, scores, strict=True)
-    ]
+    third = [models[at].instance_cues(trial.batch, cues[at], scores[at]) for at, trial in enumerate(trials)]
 
     def instance(at: int, x: Tensor) -> Derivatives:
         return instance_loss(trials[at], x, trials[at].hits(scores[at], third[at][1]), third[at][1])

@@ -83,7 +83,7 @@ class ProposalModel:
             torch.default_generator.manual_seed(0)
             if self._folder is None:
                 narrow = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
-                shape = {"text_config": narrow, "vision_config": narrow, "projection_dim": 32}
+                shape: dict[str, Any] = {"text_config": narrow, "vision_config": narrow, "projection_dim": 32}
                 network = OwlViTForObjectDetection(
                     OwlViTConfig(**shape) if self.settings.name == TINY else OwlViTConfig()
                 )

@@ -49,12 +49,11 @@ def match_exemplars(regions: Records, tags: Tags, stage: Stage) -> Records:
         records, (images, labels) = [], tags.pairs[chunk].T
         for label in np.unique(labels).tolist():
             own, known = images[labels == label], references(label)
-            others, cues = hardware.put(own[:, None, None] != known.positives), {}
+            others, cues = hardware.put(own[:, None, None] != known.positives), dict[str, np.ndarray]()
             for space, x in load(own).items():
-                nearest = (
-                    (x.flatten(0, 1) @ known.regions[space].flatten(0, 1).T).unflatten(1, (-1, x.shape[1])).amax(2)
-                )
-                each = exemplar_cues(*nearest.float().unflatten(0, x.shape[:2]).split(known.counts, dim=2), others)
+                cosines = (x @ known.regions[space].flatten(0, 1).T).unflatten(2, (-1, x.shape[1]))  # [P, N, R, N]
+                positive, negative, empty = cosines.amax(dim=3).float().split(known.counts, dim=2)
+                each = exemplar_cues(positive, negative, empty, others)
                 cues |= {f"{space}_{name}": values.cpu().numpy() for name, values in each.items()}
             records += [{name: values[row] for name, values in cues.items()} for row in range(len(own))]
         return records

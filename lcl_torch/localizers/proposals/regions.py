@@ -78,9 +78,8 @@ class Pooler:
         )
         x = torch.cat([tokens.layer(layer).flatten(1, 2) for layer in LAYERS], dim=2)
         attended = torch.cat([*(shares @ attention.mT).chunk(2, dim=1), peak], dim=2)
-        return Pooled(
-            boxes, embedding, shift.gather(1, best), scale.gather(1, best), *(shares @ x).chunk(2, dim=1), attended
-        )
+        within, around = (shares @ x).chunk(2, dim=1)
+        return Pooled(boxes, embedding, shift.gather(1, best), scale.gather(1, best), within, around, attended)
 
 
 def describe_regions(pool: Pooler, tags: Tags, queries: Tensor, stage: Stage) -> Records:
