@@ -37,10 +37,9 @@ def measure(data: Path, run: Path, overrides: list[str]) -> dict[str, float]:
 
     start = time.process_time()
     trained = execute("train", f"out={config.quoted(run)}", *overrides)
-    row = {
-        "CorLoc of the localizer": trained["localizer"]["corloc"]["mean"],
-        "CPU seconds": time.process_time() - start,
-    }
+    row = {"CPU seconds": time.process_time() - start}
+    if "localizer" in trained:
+        row["CorLoc of the localizer"] = trained["localizer"]["corloc"]["mean"]
     if "detector" in trained:
         places = [own for own in overrides if own.startswith(("cache=", "trainer.", "backbone.weights="))]
         row["CorLoc"] = trained["detector"]["corloc"]["mean"]

@@ -197,6 +197,8 @@ def main() -> None:
 def fit_all(trials: Sequence[Trial], without: Sequence[str]) -> dict[str, dict[str, list[float]]]:
     alone = [trial for trial in trials if "alone" in trial.kind]
     contrasted = [trial for trial in trials if "alone" not in trial.kind and trial.batch.absent.any()]
+    if not contrasted:
+        raise SystemExit("At least one set needs images that lack one of its classes.")
     both = fit(contrasted, [*without, *UNHELPFUL, *ONLY_ALONE]), fit(alone, [*without, *UNHELPFUL])
     return {
         step: {name: [round(own[step].get(name, 0), 4) for own in both] for name in both[1][step]} for step in both[1]

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,8 +19,9 @@ from lcl_torch.errors import UserError
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.proposals import ProposalModel, ProposalSettings
 from lcl_torch.localizers.proposals.exemplars import exemplar_cues
-from lcl_torch.localizers.proposals.names import prompts_for, trust_in
+from lcl_torch.localizers.proposals.names import name_trust, prompts_for, trust_in
 from lcl_torch.ops.boxes import box_area, box_cover, box_iou
+from lcl_torch.structures.tags import Tags
 from tests.conftest import TINY, command, public_data
 
 OWL = "google/owlvit-base-patch32"
@@ -100,6 +102,12 @@ def test_a_name_is_trusted_only_if_it_ranks_the_images_with_confidence():
     assert trust_in(high - 7, low - 7) < 0.1
 
 
+def test_a_name_is_tried_on_the_few_negatives_of_a_large_set(stage):
+    tags = Tags.from_pairs(["a"], 5005, np.arange(5000), np.zeros(5000, np.int64))
+    regions = SimpleNamespace(each=lambda images: [{"best_named": [float(image >= 5000)]} for image in images])
+    assert name_trust(regions, tags, stage).tolist() == [0]
+
+
 @given(st.lists(st.floats(0, 1), min_size=4, max_size=4), st.integers(1, 9), st.integers(1, 9))
 def test_a_box_covers_as_many_cells_as_its_area(shares, rows, columns):
     box = (torch.tensor(shares).view(2, 2).sort(dim=0).values * torch.tensor([columns, rows])).flatten()
@@ -146,6 +154,7 @@ def test_cached_proposals_are_those_of_transformers_own_pass(demo_data, engine):
     model = ProposalModel(ProposalSettings("tiny", "random"), hardware)
     pixels = model.load(demo_data.images, 0)
     (record,), query = model.compute([pixels]), model.embed(["a"])
+    assert (box_area(torch.tensor(record["boxes"])) > 1e-4).all()
     model.network.set_attn_implementation("eager")
     x = (torch.tensor(pixels) / 255 - torch.tensor([0.48145466, 0.4578275, 0.40821073])) / torch.tensor(
         [0.26862954, 0.26130258, 0.27577711]

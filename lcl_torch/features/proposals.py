@@ -87,6 +87,7 @@ class ProposalModel:
                 network = OwlViTForObjectDetection(
                     OwlViTConfig(**shape) if self.settings.name == TINY else OwlViTConfig()
                 )
+                nn.init.normal_(network.box_head.dense2.weight, std=1e-3)  # the usual start gives boxes of no area
             else:
                 network = _load(OwlViTForObjectDetection, self._folder)
         AttentionInterface.register(__name__, _attention)
@@ -95,6 +96,10 @@ class ProposalModel:
             if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would convert them on every call
                 layer.to(self.hardware.dtype)
         return network.eval().requires_grad_(False).to(self.hardware.device)
+
+    def release(self) -> None:
+        """Free the network, until it is needed again."""
+        vars(self).pop("network", None)
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
         """[prompts, D] of length 1, on the device."""

@@ -90,6 +90,10 @@ class Tags:
         overridden = (self.stated[np.flatnonzero(by_default)] != 0).sum(axis=0)
         return by_default.sum() - overridden + (self.stated == ABSENT).sum(axis=0)
 
+    def images_without(self, label: int) -> np.ndarray:
+        """The images in which the class is known to be absent."""
+        return np.flatnonzero(self.state_of(np.arange(len(self)), np.full(len(self), label)) == ABSENT)
+
     def states(self, images: np.ndarray) -> np.ndarray:
         """[len(images), classes] int8. For a batch: never call it on a whole large set."""
         stated = self.stated[images].toarray()

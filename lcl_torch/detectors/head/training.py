@@ -109,7 +109,7 @@ class HeadTrainer:
         small = np.quantile([np.median(own) for own in examples.extents.values()], SMALL_CLASSES) * size / stride
         if examples.masked or small >= ENOUGH_PATCHES:
             return size
-        return max(size, min(round(self.enlarge * size / stride), SIZES[-1] // stride) * stride)
+        return max(size, round(min(self.enlarge * size / stride, SIZES[-1] // stride)) * stride)
 
     def train(
         self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage, as_teacher: bool = False

@@ -28,7 +28,7 @@ class _References(NamedTuple):
 
 def match_exemplars(regions: Records, tags: Tags, stage: Stage) -> Records:
     """For each of `tags.pairs`, by its position, the cues [N] of the image's regions."""
-    hardware, everyone = stage.hardware, np.arange(len(tags))
+    hardware = stage.hardware
     untagged = np.setdiff1d(np.flatnonzero(tags.rest == ABSENT), tags.pairs[:, 0])
 
     def load(images: np.ndarray) -> dict[str, Tensor]:
@@ -37,10 +37,7 @@ def match_exemplars(regions: Records, tags: Tags, stage: Stage) -> Records:
 
     @lru_cache(maxsize=1)  # the pairs come class by class
     def references(label: int) -> _References:
-        rng, absent = (
-            stage.rng("exemplars", label),
-            everyone[tags.state_of(everyone, np.full(len(tags), label)) == ABSENT],
-        )
+        rng, absent = stage.rng("exemplars", label), tags.images_without(label)
         sides = (tags.images_of[label], MOST_POSITIVES), (absent, MOST_NEGATIVES), (untagged, MOST_UNTAGGED)
         drawn = [rng.choice(images, min(most, len(images)), replace=False) for images, most in sides]
         return _References(load(np.concatenate(drawn)), drawn[0], [len(images) for images in drawn])

@@ -39,6 +39,7 @@ GENERIC_PROMPTS: tuple[str, ...] = (
     "furniture",
 )
 GENERIC_PROMPTS += ("building", "device", "tool", "container", "clothing", "toy")
+ENOUGH_NEGATIVES = 8  # with fewer images, the cues that rest on them count for less
 BATCH = 16  # images
 
 
@@ -69,7 +70,8 @@ class ProposalLocalizer:
             embed_prompts(model, own) for own in (GENERIC_PROMPTS, prompts_for(tags.classes, self.prompts))
         )
         regions = describe_regions(Pooler(features, model, generic, self.candidates), tags, named, stage)
-        _model.cache_clear()  # the detector has no use for the network, and may need its memory
+        model.release()  # the detector may need its memory
+        _model.cache_clear()
         exemplars = match_exemplars(regions, tags, stage)
         return Evidence(regions, exemplars, name_trust(regions, tags, stage), tags, stage.hardware)
 
@@ -81,7 +83,8 @@ class ProposalLocalizer:
         exact = {image: own if own.weights is None else own[own.weights > 0] for image, own in drawn.items()}
         shares = {image: replace(own, boxes=own.boxes / np.tile(sizes[image], 2)) for image, own in exact.items()}
         evidence = replace(self.gather_evidence(features, tags, stage), drawn=shares)
-        selection = Selection(fitted_weights(), stage.hardware.put(tags.absent_counts == 0))
+        alone = (1 - tags.absent_counts / ENOUGH_NEGATIVES).clip(0).astype(np.float32)
+        selection = Selection(fitted_weights(), stage.hardware.put(alone))
         first = teach(selection, "first", lambda batch: batch.cues, evidence, stage)
 
         shapes, chunks = sum_shapes(len(tags.classes), evidence.load(images[:1]).x.shape[2]), chunked(images, BATCH)
@@ -92,7 +95,8 @@ class ProposalLocalizer:
 
         def select(loaded: tuple[np.ndarray, Batch]) -> list[Arrays]:
             chunk, batch = loaded
-            tensors = second.chances(batch, models), second.boxes(batch), batch.row, batch.label, batch.regions["boxes"]
+            chances = second.chances(batch, models, first.second_cues(batch, models))
+            tensors = chances, second.boxes(batch), batch.row, batch.label, batch.regions["boxes"]
             chance, fitted, row, label, proposals = (values.cpu().numpy() for values in tensors)
             kept, records = chance >= np.minimum(self.min_score, chance.max(axis=1, keepdims=True)), []
             for at, frame in enumerate(np.tile(sizes[chunk], 2).astype(np.float32)):

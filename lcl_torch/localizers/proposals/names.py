@@ -7,17 +7,16 @@ import torch.nn.functional as F
 from scipy import special
 from torch import Tensor
 
-from lcl_torch.data.sampling import sample_per_class
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.features.proposals import ProposalModel
 from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
-from lcl_torch.structures.tags import ABSENT, Tags, class_key
+from lcl_torch.structures.tags import Tags, class_key
 
 TEMPLATES = ("{}", "a photo of a {}")
 QUOTES = " '\""
-SAMPLE, NEGATIVES = 64, 256  # images of a class, and of the whole set, on which its name is tried
+SAMPLE = 256  # images with a class, and as many without, on which its name is tried
 CHANCE_AUC = 0.6  # up to this a name has no trust
 KNOWN_LOGIT = -3.0  # words that mean nothing in an image seldom score above this
 
@@ -44,13 +43,16 @@ def embed_prompts(model: ProposalModel, prompts: Sequence[str]) -> Tensor:
 
 def name_trust(regions: Records, tags: Tags, stage: Stage) -> np.ndarray:
     """[classes] in 0..1. A prompt has learned nothing from these images, so all their tags are held out for it."""
-    others = stage.rng("name negatives").choice(len(tags), min(NEGATIVES, len(tags)), replace=False)
-    best, absent = np.stack([own["best_named"] for own in regions.each(others)]), tags.states(others) == ABSENT
+
+    def best_logits(label: int, images: np.ndarray) -> np.ndarray:
+        drawn = stage.rng("names", label).permutation(images)[:SAMPLE]
+        return np.array([own["best_named"][label] for own in regions.each(drawn)])
+
     trust = np.zeros(len(tags.classes), np.float32)
-    for label, images in enumerate(sample_per_class(tags, SAMPLE, stage.rng("name positives"))):
-        if len(images):
-            positive = np.array([own["best_named"][label] for own in regions.each(images)])
-            trust[label] = trust_in(positive, best[absent[:, label], label])
+    for label in np.unique(tags.pairs[:, 1]).tolist():
+        trust[label] = trust_in(
+            best_logits(label, tags.images_of[label]), best_logits(label, tags.images_without(label))
+        )
     return trust
 
 

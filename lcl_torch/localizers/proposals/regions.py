@@ -14,6 +14,7 @@ from lcl_torch.features.bank import FeatureBank
 from lcl_torch.features.proposals import ProposalModel
 from lcl_torch.learners.base import Sums, Totals
 from lcl_torch.ops.boxes import box_cover
+from lcl_torch.runtime.cache import check_room
 from lcl_torch.runtime.records import Records, chunked
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
@@ -118,6 +119,10 @@ def describe_regions(pool: Pooler, tags: Tags, queries: Tensor, stage: Stage) ->
         return [{name: a[at] for name, a in arrays.items()} | {"named": own} for at, own in enumerate(own_named)]
 
     features = pool.features
+    needed = len(features.images) * (pool.count * (3 * 2 * WIDTH + 40) + 4 * len(queries))
+    if not stage.engine.decide(stage.path("regions").exists):  # a run that goes on has passed this check
+        way_out = "choose another out, or pass data.max_per_class=N"
+        stage.engine.decide(lambda: check_room(stage.path("regions"), needed, "regions' descriptors", way_out))
     order, chunk = features.backbone.order(features.images), features.chunk_size(8 * pool.count)
     return stage.map("regions", order, lambda images: (images, pool(images)), describe, chunk)
 

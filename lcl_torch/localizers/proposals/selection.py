@@ -35,7 +35,7 @@ def log_credit(boxes: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
 @dataclass(frozen=True)
 class Selection:
     weights: Weights
-    alone: Tensor  # [classes] bool: without a negative image
+    alone: Tensor  # [classes]: from 1 for a class with no negative image to 0 for one with enough
     # What drawn boxes have taught.
     changes: dict[str, Tensor] = field(default_factory=dict)  # to a round's weights [classes, cues]
     offsets: Tensor | None = None  # [classes, 4]: from a proposal to the box that a person would draw
@@ -48,7 +48,7 @@ class Selection:
     def scores(self, step: str, batch: Batch, cues: Cues) -> Tensor:
         """[P, N]"""
         weights = torch.tensor(list(self.weights[step].values())).to(self.alone.device, non_blocking=True)
-        own = weights.T[self.alone[batch.label].long()]  # [P, cues]
+        own = torch.lerp(weights[:, 0], weights[:, 1], self.alone[batch.label, None])  # [P, cues]
         if step in self.changes:
             own = own + self.changes[step][batch.label]
         return (torch.stack([cues[name] for name in self.weights[step]], dim=-1) @ own[..., None])[..., 0]
@@ -67,9 +67,8 @@ class Selection:
         """None of them tells of an image's own drawn boxes, so weights can be fitted to those."""
         return models.cues(batch, self.posterior(batch), None if batch.drawn is None else self.informed(batch))
 
-    def chances(self, batch: Batch, models: ClassModels) -> Tensor:
+    def chances(self, batch: Batch, models: ClassModels, cues: Cues) -> Tensor:
         """[P, N]: the chance that each region is an instance of the tag's class. The selected one's is the highest."""
-        cues = self.second_cues(batch, models)
         cues, distinct = models.instance_cues(batch, cues, self.scores("second", batch, cues))
         chance = self.scores("instances", batch, cues).sigmoid() * distinct
         best = chance.amax(dim=1, keepdim=True).clamp_min(1e-6)
