@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lcl_torch.data.dataset import Dataset
+from lcl_torch.evaluation.held_out import HeldOut
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.localizers.base import Category
 from lcl_torch.structures.boxes import Boxes
@@ -35,6 +36,7 @@ class Findings:
     pictures: dict[str, np.ndarray] = field(default_factory=dict)  # by title: [height, width, 3] uint8
     proposals: Callable[[int], np.ndarray] | None = None  # an image's candidate boxes [R, 4], the likeliest first
     steerable: bool = False  # whether a choice among the categories would teach the localizer
+    held_out: HeldOut | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

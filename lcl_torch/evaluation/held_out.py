@@ -1,0 +1,41 @@
+"""Which images are held out of the trial, and what it finds in them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lcl_torch.structures.boxes import Boxes
+from lcl_torch.structures.tags import Tags
+
+ENOUGH, ENOUGH_PER_CLASS = 500, 30  # held-out images; a large set gives a smaller share
+FEWEST_TAGGED = 5  # fewer would score nothing but chance
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    images: np.ndarray  # sorted
+    boxes: Boxes  # the trial's in them: those that are drawn, and the top one of each class
+
+
+def hold_out(tags: Tags, share: float, allowed: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """About `share` of each class's images and of the empty ones, sorted, or none if they would be too few.
+
+    Groups go whole, and only if all their images are `allowed` [images]. Those first in `order` [images] go first.
+    """
+    (image, label), classes = tags.pairs.T, len(tags.classes)
+    share = min(share, max(ENOUGH, ENOUGH_PER_CLASS * classes) / len(tags))
+    _, group, size = np.unique(tags.group, return_inverse=True, return_counts=True)
+    rarity = np.bincount(label, minlength=classes).argsort(kind="stable").argsort()
+    stratum, place = np.full(len(size), classes), np.full(len(size), order.max())  # a group goes by its rarest class
+    np.minimum.at(stratum, group[image], rarity[label])
+    np.minimum.at(place, group, order)
+    quota = share * np.bincount(stratum, size)[stratum]
+
+    free = np.flatnonzero((np.bincount(group, ~allowed) == 0) & (size <= np.ceil(quota)))
+    free = free[np.lexsort((place[free], stratum[free]))]
+    before = size[free].cumsum() - size[free]
+    before -= before[stratum[free].searchsorted(stratum[free])]
+    held = np.isin(group, free[before + size[free] / 2 <= quota[free]])
+    unlearned = np.bincount(label, ~held[image], classes) == 0
+    held &= ~np.isin(group, group[image[unlearned[label]]])
+    return np.flatnonzero(held & (len(np.unique(image[held[image]])) >= FEWEST_TAGGED))
