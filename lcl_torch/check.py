@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from lcl_torch.data.dataset import DataReader, refuse_unlearnable, settle
+from lcl_torch.data.footage import spread, survey_files
 from lcl_torch.data.listing import Listing
 from lcl_torch.data.summary import describe
-from lcl_torch.data.survey import survey
 from lcl_torch.errors import UserError
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.manifest import Manifest
@@ -36,8 +36,8 @@ def check(data: DataReader, out: Path | None, overwrite: bool) -> Path:
     listing = data.read("train")
     if out:
         _refuse_taken(out, listing, overwrite)
-    sources = [os.path.join(listing.root, name) for name in listing.names]  # noqa: PTH118 (several times quicker)
-    listing, _, copies = settle(listing, *survey(listing.names, sources, OneProcess(), quick=True))
+    files, rows, unreadable, _ = survey_files(listing, spread(1), OneProcess(), quick=True)
+    listing, _, copies = settle(listing, files, rows, unreadable)
     print(printable(describe(listing, copies)))
     refuse_unlearnable(listing.tags, listing.root)
     if out:

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
-from lcl_torch.data.footage import open_footage
+from lcl_torch.data.footage import every, file_numbers
 from lcl_torch.data.images import find_images
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
@@ -26,7 +26,7 @@ from lcl_torch.outputs.results import Findings
 from lcl_torch.run import Run
 from lcl_torch.runtime.progress import say
 from lcl_torch.structures.boxes import Boxes
-from lcl_torch.structures.tags import Tags
+from lcl_torch.structures.tags import UNKNOWN, Tags
 from lcl_torch.tiles.detection import detect_in_blocks, detect_whole
 from lcl_torch.tiles.grid import count_tiles, cut_tiles, tiled
 
@@ -103,7 +103,7 @@ def predict(job: PredictJob) -> Path:
             listing = Listing("images", root, names, Tags.from_names([[]] * len(names)), scanned=scanned)
             run.aim(job.out, listing)
             model, detector = engine.each(partial(load_model, job.run, engine.hardware, job.weights, job.tile))
-            data = _fitted_to(model, open_footage(listing, job.every, engine, job.cache))
+            data = _fitted_to(model, open_dataset(listing, engine, job.cache, every(job.every)))
         stage = run.begin(data).then("detector", model.fingerprint())
         with measure("detector"):
             # Each image is looked at once, so the cache is read but not added to.
@@ -125,8 +125,14 @@ def _fitted_to(model: Model, data: Dataset) -> Dataset:
 
 
 def _scored(boxes: Boxes, drawn: Boxes, thresholds: list[float], data: Dataset, job: EvaluateJob) -> Findings:
-    scorer = Scorer(data.tags, data.truth, job.protocol or data.protocol, job.iou)
+    """A video's tag is of no one frame: it is recognised in the video's best frame, and judges no box."""
+    file, pairs = file_numbers(data.images), data.tags.pairs
+    tags = data.tags.with_state(pairs[np.bincount(file)[file[pairs[:, 0]]] > 1], UNKNOWN)
+    scorer = Scorer(tags, data.truth, job.protocol or data.protocol, job.iou)
     metrics: dict[str, Any] = {"detector": scorer.detection(boxes, drawn, thresholds)}
+    if file[-1] + 1 < len(file):
+        of_files = replace(scorer, tags=data.tags.merged(file), truth=None)
+        metrics["detector"] |= of_files.detection(boxes.renumbered(images=file), drawn, thresholds)
     if job.run:
         metrics["training_images_left_out"] = list(data.skipped.values()).count(LEARNED)
     return Findings(boxes, drawn, thresholds, metrics, scorer, foreign=job.run is None)

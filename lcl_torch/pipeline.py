@@ -37,6 +37,7 @@ from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.instances import Drawn
 from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags
 from lcl_torch.tiles.detection import detect_in_blocks
+from lcl_torch.tiles.frames import with_chosen_frames
 from lcl_torch.tiles.grid import count_tiles
 from lcl_torch.views import View
 
@@ -80,6 +81,7 @@ def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> t
 
 def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path:
     measure, needs, stage = run.meter.measure, _needs(job, backbone), run.begin(data)
+    data = run.data = with_chosen_frames(data, backbone, job.cache, stage, job.tile)
     bank = FeatureBank(data.images, backbone, run.engine, job.cache)
     scorer = Scorer(data.tags, data.truth, data.protocol).without(data.drawn)
 

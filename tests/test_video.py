@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import lcl_torch
-from lcl_torch.data.footage import _survey_video
+from lcl_torch.data.footage import every, survey_video
 from lcl_torch.data.video import frames, upright
 from tests.outputs_support import files_in, read_json, rows_of, run_command
 from tests.test_verdicts import verdicts
@@ -96,7 +96,7 @@ def test_exports_hold_the_frames_and_a_drawn_video(out, photos):
 def test_a_phones_rotation_is_applied(photos, tmp_path, rotation):
     """FFmpeg's angle is the counter-clockwise turn that a player makes."""
     file = write_clip(tmp_path / "phone.mov", [photos[0].rotate(-rotation, expand=True)] * 2, rotation)
-    images = _survey_video(file, file.name, 1)
+    images = survey_video(file, file.name, every(1))
     assert images.sizes.tolist() == [[160, 120]] * 2
     assert np.abs(np.array(images.open(1), int) - np.array(photos[0])).mean() < 8
 
@@ -108,7 +108,7 @@ def test_a_phones_rotation_is_applied(photos, tmp_path, rotation):
 )  # fmt: skip
 def test_frames_are_the_same_in_any_order(tmp_path, name, codec):
     file = write_clip(tmp_path / name, moving(150), codec=codec)
-    expected, images = [upright(decoded) for _, decoded in frames(str(file))], _survey_video(file, name, 1)
+    expected, images = [upright(decoded) for _, decoded in frames(str(file))], survey_video(file, name, every(1))
     assert len(images) == 150 and images.sources[-1].time == pytest.approx(5.96 if name == "a.mpg" else 14.9, abs=0.35)
     for at in [0, 149, 3, 4, 4, 140, *np.random.default_rng(0).integers(150, size=12)]:
         assert images.open(at) == expected[at]
@@ -118,17 +118,17 @@ def test_frames_are_the_same_in_any_order(tmp_path, name, codec):
 def test_a_video_that_was_cut_short_is_not_taken_for_whole(tmp_path, name):
     file = write_clip(tmp_path / name, moving(150), **{"movflags": "faststart"} if name == "cut.mp4" else {})
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
-    assert isinstance(_survey_video(file, name, 25), str)
+    assert all(isinstance(survey_video(file, name, every(25), quick), str) for quick in (False, True))
 
 
 def test_a_playlist_does_not_open_other_files(footage, tmp_path):
     (tmp_path / "other.mp4").write_bytes((footage / "clip.MP4").read_bytes())
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
-    assert "cannot be decoded" in _survey_video(tmp_path / "list.mp4", "list.mp4", 1)
+    assert "cannot be decoded" in survey_video(tmp_path / "list.mp4", "list.mp4", every(1))
 
 
 def test_a_cameras_metadata_need_not_be_utf_8(tmp_path):
     file = write_clip(tmp_path / "trap.avi", moving(3), codec="mjpeg")
     assert b"Lavf" in file.read_bytes()
     file.write_bytes(file.read_bytes().replace(b"Lavf", b"L\xe4\xfff"))
-    assert len(_survey_video(file, file.name, 1)) == 3
+    assert len(survey_video(file, file.name, every(1))) == 3

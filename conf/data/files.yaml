@@ -6,6 +6,7 @@ format: auto
 split: null  # where there are splits; null means train for training and val for evaluation
 root: null  # the folder of the images, if they do not lie with the table or the annotations
 class_level: null  # which level of folders names the classes: 2 for station/species/, -1 for the deepest
+frames: 12  # that are looked at in each video, spread evenly over it
 
 classes: null  # a subset, as in [cat,dog]; images of the others serve as negatives
 background: null  # folders or tags that mean "nothing here", as in [good]; null takes empty and the like, [] none

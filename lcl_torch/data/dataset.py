@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from lcl_torch.data.copies import merge_copies
+from lcl_torch.data.footage import Pick, as_frames, spread, survey_files
 from lcl_torch.data.images import Images
 from lcl_torch.data.listing import Listing
 from lcl_torch.data.summary import describe, tag_notes
-from lcl_torch.data.survey import MISSING, Skipped, survey
+from lcl_torch.data.survey import MISSING, Skipped
 from lcl_torch.data.truth import fit_to_images, once_per_image
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
@@ -44,9 +45,26 @@ class Dataset:
     left_out: tuple[str, ...] = ()
     boxed: np.ndarray | None = None  # [images] bool, as `Listing.boxed`
     drawn: Drawn = field(default_factory=dict)  # from `boxes=`: unlike `truth`, training sees these
-    chosen: Drawn = field(
-        default_factory=dict
-    )  # examples of the latent categories that a person chose: not all objects
+    chosen: Drawn = field(default_factory=dict)  # examples of latent categories that a person chose: not all objects
+
+    def select(self, rows: np.ndarray) -> "Dataset":
+        """These sorted images, numbered anew."""
+
+        def within(objects: Drawn) -> Drawn:
+            return {at: objects[row] for at, row in enumerate(rows.tolist()) if row in objects}
+
+        images = self.images.select(rows)
+        names = set(images.names)
+        return replace(
+            self,
+            images=images,
+            tags=self.tags.select(rows),
+            truth=None if self.truth is None else self.truth.within(rows),
+            copies={copy: name for copy, name in self.copies.items() if name in names},
+            boxed=None if self.boxed is None else self.boxed[rows],
+            drawn=within(self.drawn),
+            chosen=within(self.chosen),
+        )
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Under a model's classes, matched by name. Others are dropped; those that were left out are unknown."""
@@ -60,12 +78,13 @@ class Dataset:
         return replace(self, tags=tags, truth=None if self.truth is None else self.truth.renumbered(labels=labels))
 
 
-def open_dataset(listing: Listing, engine: "Engine", cache: Path | None = None) -> Dataset:
-    """Read each image once and, where there are classes, print a summary."""
-    sources = [str(listing.root / name) for name in listing.names]
-    read, images, copies = settle(listing, *survey(listing.names, sources, engine, cache))
+def open_dataset(listing: Listing, engine: "Engine", cache: Path | None = None, pick: Pick | None = None) -> Dataset:
+    """Read each file once and, where there are classes, print a summary. Frames have the tags of their video."""
+    files, rows, unreadable, videos = survey_files(listing, pick or spread(listing.frames), engine, cache)
+    read, files, copies = settle(listing, files, rows, unreadable)
     if listing.tags.classes:
         say(describe(read, copies), engine.progress)
+    read, images, copies = as_frames(read, files, copies, videos)
     return Dataset(
         images, read.tags, read.truth, read.protocol, read.skipped, read.notes, copies, read.left_out, read.boxed
     )

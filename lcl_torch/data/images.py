@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode
-from lcl_torch.data.video import is_video
+from lcl_torch.data.video import VIDEO_SUFFIXES, is_video
 from lcl_torch.errors import UserError
 
 __all__ = ["DECODE_ERRORS", "Images", "Source", "decode", "find_images", "list_images"]
@@ -33,6 +33,7 @@ _UNREAD = {
 # Listed like any image, so that they are reported as skipped, with what to do, and not passed over in silence.
 UNREAD_SUFFIXES = {f".{suffix}": kind for kind, suffixes in _UNREAD.items() for suffix in suffixes.split()}
 SUFFIXES = {f".{suffix}" for suffix in _READ.split()} | UNREAD_SUFFIXES.keys()
+FOOTAGE_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
@@ -114,6 +115,15 @@ class Images:
     sources: list[Source]
     sizes: np.ndarray  # [images, 2] int64: upright width and height
     digests: list[str]  # of the content
+
+    @staticmethod
+    def joined(parts: Sequence["Images"]) -> "Images":
+        return Images(
+            [name for part in parts for name in part.names],
+            [source for part in parts for source in part.sources],
+            np.concatenate([part.sizes for part in parts]),
+            [digest for part in parts for digest in part.digests],
+        )
 
     def __len__(self) -> int:
         return len(self.names)

@@ -12,6 +12,8 @@ from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags
 if TYPE_CHECKING:
     from lcl_torch.structures.boxes import GroundTruth
 
+FRAMES = 12
+
 
 @dataclass(frozen=True)
 class BoxRows:
@@ -39,7 +41,7 @@ class BoxRows:
 class Listing:
     layout: str
     root: Path
-    names: list[str]  # image files, relative to the root
+    names: list[str]  # image and video files, relative to the root
     tags: Tags
     boxes: BoxRows | None = None
     protocol: str = "voc"  # how AP is computed on the boxes: voc07, voc, coco or ilsvrc
@@ -54,6 +56,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)  # sentences about what the user may not have meant
     files: tuple[Path, ...] = ()  # the annotation files and masks that were read
     in_other_splits: int = 0  # files
+    frames: int = FRAMES  # that are looked at in each video
 
     @cached_property
     def truth(self) -> "GroundTruth | None":

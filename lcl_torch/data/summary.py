@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from lcl_torch.data.listing import Listing
+from lcl_torch.data.video import is_video
 from lcl_torch.data.wording import counted, some
 from lcl_torch.structures.tags import UNKNOWN, Tags, class_key
 
@@ -36,7 +37,10 @@ def tag_notes(tags: Tags) -> list[str]:
 
 def describe(listing: Listing, copies: dict[str, str]) -> str:
     tags, split = listing.tags, f", split {listing.split}" if listing.split else ""
-    lines = [f"Read {counted(len(tags), 'image')} of {listing.root} (layout {listing.layout}{split})"]
+    videos = sum(map(is_video, listing.names))
+    read = " and ".join(counted(n, kind) for n, kind in ((len(tags) - videos, "image"), (videos, "video")) if n)
+    noun = "file" if videos else "image"
+    lines = [f"Read {read} of {listing.root} (layout {listing.layout}{split})"]
     counts = np.bincount(tags.pairs[:, 1], minlength=len(tags.classes))
     classes = [f"{tags.classes[label]} {counts[label]:,}" for label in np.argsort(-counts, kind="stable")]
     lines.append(f"  {counted(len(classes), 'class', 'classes')}: {some(classes, 30)}")
@@ -44,15 +48,16 @@ def describe(listing: Listing, copies: dict[str, str]) -> str:
     partly_known = ((tags.rest == UNKNOWN) & unstated) | ((tags.stated == UNKNOWN).sum(axis=1) > 0)
     empty = ~partly_known
     empty[tags.pairs[:, 0]] = False
-    lines.append(f"  {counted(int(empty.sum()), 'image')} with none of the classes")
+    lines.append(f"  {counted(int(empty.sum()), noun)} with none of the classes")
     if partly_known.any():
-        lines.append(f"  {counted(int(partly_known.sum()), 'image')} in which some class is unknown")
+        lines.append(f"  {counted(int(partly_known.sum()), noun)} in which some class is unknown")
     if (groups := len(np.unique(tags.group))) < len(tags):
         lines.append(f"  {counted(groups, 'group')} (copies of an image share one)")
     if listing.boxes is not None:
         unboxed = int((~listing.boxed[np.unique(tags.pairs[:, 0])]).sum())
-        partly = f"; {counted(unboxed, 'tagged image')} not wholly boxed" if unboxed else ""
-        lines.append(f"  {counted(len(listing.boxes), 'true box', 'true boxes')}, for scoring only{partly}")
+        partly = f"; {counted(unboxed, f'tagged {noun}')} not wholly boxed" if unboxed else ""
+        boxes = counted(len(listing.boxes), "ground-truth box", "ground-truth boxes")
+        lines.append(f"  {boxes}, for scoring only{partly}")
     if copies:
         lines.append(f"  {counted(len(copies), 'copy', 'copies')} merged with the same image: {some(copies, 2)}")
     if listing.in_other_splits:

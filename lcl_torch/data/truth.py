@@ -23,7 +23,8 @@ def fit_to_images(listing: Listing, sizes: np.ndarray) -> Listing:
     for rows, sentence in ((flat, "Left out {} with no area"), (cut, "Cut {} at the image's edge")):
         if rows.any():
             where = [listing.names[image] for image in np.unique(boxes.image[rows])]
-            notes.append(f"{sentence.format(counted(int(rows.sum()), 'true box', 'true boxes'))}: {some(where, 2)}.")
+            count = counted(int(rows.sum()), "ground-truth box", "ground-truth boxes")
+            notes.append(f"{sentence.format(count)}: {some(where, 2)}.")
     return replace(listing, boxes=replace(boxes, xyxy=inside)[np.flatnonzero(~flat)], fractional=False).noting(*notes)
 
 
@@ -34,7 +35,7 @@ def _size_notes(listing: Listing, sizes: np.ndarray) -> list[str]:
     if not len(rows):
         return []
     return [
-        f"The annotations give another size than the upright image has, so the true boxes may be off, for "
+        f"The annotations give another size than the upright image has, so the ground truth may be off, for "
         f"{counted(len(rows), 'image')}: {some([listing.names[row] for row in rows], 2)}."
     ]
 

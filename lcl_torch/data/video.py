@@ -16,6 +16,7 @@ VIDEO_SUFFIXES = {f".{suffix}" for suffix in _READ.split()}
 # FFmpeg goes by a file's content, and also knows playlists, which would open other files or the network.
 ONLY_PLAIN_FILES = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg", "protocol_whitelist": "file"}
 NEAR = 100  # frames: decoding this far ahead is about as quick as seeking, which goes back to a key frame
+VIDEO_DIGITS = 22  # of the 32 in a frame's digest are its video's
 SLACK_SECONDS = 1.0  # that a whole file's packets may end before its stated duration
 
 Decoded = Generator[tuple["Frame", Any], None, None]  # with PyAV's frame, which is not yet converted to RGB
@@ -38,6 +39,9 @@ class Frame:
 
     def name(self, video_name: str) -> str:
         return f"{video_name}#{self.number:07}"
+
+    def digest(self, video_digest: str) -> str:
+        return f"{video_digest[:VIDEO_DIGITS]}{self.number:010}"
 
     def decode(self) -> Image.Image:
         return self.pixels.copy() if self.pixels else upright(_cursor.fetch(self))
@@ -89,15 +93,19 @@ def _opened(path: str) -> Iterator[tuple[Any, Any]]:
         raise VideoError(f"cannot be decoded as a video: {error.strerror}") from error
 
 
-def frames(path: str) -> Decoded:
-    """Every frame in turn. Damage raises `VideoError` where it is met, and a cut file at its end."""
+def frames(path: str, only_first: bool = False) -> Decoded:
+    """Every frame in turn. Damage raises `VideoError` where it is met, and a cut file at its end.
+
+    With `only_first`, the rest is read but not decoded.
+    """
     with _opened(path) as (container, stream):
         step = 1 / float(stream.guessed_rate or 25)
         number, time, end, first = 0, -step, 0.0, None
         for packet in container.demux():  # the sound too, which may run longer
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-            for decoded in packet.decode() if packet.stream.index == stream.index else ():
+            wanted = packet.stream.index == stream.index and not (only_first and number)
+            for decoded in packet.decode() if wanted else ():
                 if decoded.is_corrupt:
                     raise VideoError(f"the video is damaged at frame {number}")
                 first = decoded.time if first is None else first

@@ -14,6 +14,7 @@ import torch
 from lcl_torch.data.cells import from_text
 from lcl_torch.data.dataset import Dataset, Listing, open_dataset
 from lcl_torch.data.images import Images
+from lcl_torch.data.video import video_of
 from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.class_names import near_miss, unmatched
@@ -46,6 +47,7 @@ def open_detections(path: Path, listing: Listing, engine: Engine) -> tuple[Datas
     if listing.fractional:
         data = open_dataset(listing, engine).with_classes(listing.tags.classes)
         rows = {name: image for image, name in enumerate(data.images.names)}
+        rows = {video_of(name): image for name, image in rows.items()} | rows  # a whole video's boxes go to one frame
         return data, boxes.renumbered(images=np.array([rows.get(name, -1) for name in listing.names]))
     # In the order of their ids, by which pycocotools settles tied scores.
     order = np.argsort(listing.image_ids or range(len(listing.names)), kind="stable")

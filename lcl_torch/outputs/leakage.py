@@ -12,6 +12,7 @@ from safetensors.numpy import load, save
 
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.data.images import SUFFIXES, Images, suffix_of
+from lcl_torch.data.video import VIDEO_DIGITS, Frame
 from lcl_torch.data.wording import counted
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.matching import best_overlaps
@@ -40,7 +41,7 @@ class TrainingHashes:
     @classmethod
     def of(cls, images: Images, learned: np.ndarray | None, boxes: Boxes) -> "TrainingHashes":
         digests = _original_digests(images)
-        hashes = _hashes(digests)
+        hashes = _image_hashes(images, digests)
         return cls(np.unique(hashes if learned is None else hashes[learned]), np.unique(_box_hashes(digests, boxes)))
 
     def save(self, model: Path) -> None:
@@ -83,7 +84,7 @@ class TrainingHashes:
 
     def new_images(self, data: Dataset) -> Dataset:
         """The data without the training images, which count as skipped."""
-        learned = np.isin(_hashes(_original_digests(data.images)), self.images)
+        learned = np.isin(_image_hashes(data.images, _original_digests(data.images)), self.images).any(axis=1)
         if learned.all():
             raise UserError(
                 f"The model learned from all {len(learned):,} of these images, so their scores would mislead: "
@@ -94,15 +95,8 @@ class TrainingHashes:
             notes.append(f"Left out {counted(int(learned.sum()), 'image')} that the model learned from.")
         if not self.whole:
             notes.append("This model does not record its training images, so any that are here may be scored.")
-        return replace(
-            data,
-            images=data.images.select(rows),
-            tags=data.tags.select(rows),
-            truth=None if data.truth is None else data.truth.within(rows),
-            boxed=None if data.boxed is None else data.boxed[rows],
-            skipped=data.skipped | {data.images.names[row]: LEARNED for row in np.flatnonzero(learned)},
-            notes=notes,
-        )
+        skipped = data.skipped | {data.images.names[row]: LEARNED for row in np.flatnonzero(learned)}
+        return replace(data.select(rows), skipped=skipped, notes=notes)
 
 
 def refuse_detected_boxes(data: Dataset, detected: Boxes) -> None:
@@ -130,6 +124,13 @@ def _refuse_own(own: np.ndarray, data: Dataset) -> None:
 
 def _original_digests(images: Images) -> list[str]:
     return [copied_from(str(source)) or digest for source, digest in zip(images.sources, images.digests, strict=True)]
+
+
+def _image_hashes(images: Images, digests: Sequence[str]) -> np.ndarray:
+    """[images, 2]: its own, and its file's. To have learned from one frame is to know the video."""
+    pairs = zip(images.sources, digests, strict=True)
+    files = (digest[:VIDEO_DIGITS] if isinstance(source, Frame) else digest for source, digest in pairs)
+    return np.column_stack([_hashes(digests), _hashes(files)])
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:

@@ -100,7 +100,7 @@ def test_boxes_are_cut_to_the_image_but_tags_never_depend_on_them(tmp_path):
     write(tmp_path / "Annotations/d.xml", voc_xml([], "<size><width>20</width><height>40</height></size>"))
     data = load(tmp_path)
     assert (tags_of(data), boxes_of(data)) == (TAGS, BOXES | {"a.jpg": []})
-    for part in ("Left out 2 true boxes with no area", "Cut 2 true boxes", "another size"):
+    for part in ("Left out 2 ground-truth boxes with no area", "Cut 2 ground-truth boxes", "another size"):
         assert part in " ".join(data.notes)
 
 

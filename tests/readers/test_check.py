@@ -20,7 +20,7 @@ def test_the_command_loads_no_torch_and_its_table_reads_back(tmp_path):
     program = "import sys; from lcl_torch.cli import check; check(); assert 'torch' not in sys.modules"
     call = [sys.executable, "-c", program, f"data.path={tmp_path / 'set'}", f"out={tmp_path / 'seen'}"]
     done = subprocess.run(call, capture_output=True, text=True, check=True)
-    assert "2 classes: cat 2, dog 2" in done.stdout and "5 true boxes" in done.stdout
+    assert "2 classes: cat 2, dog 2" in done.stdout and "5 ground-truth boxes" in done.stdout
     assert tags_of(load(tmp_path / "seen/tags.csv")) == TAGS
     assert "JPEGImages/e.jpg,no annotation file" in (tmp_path / "seen/skipped.csv").read_text()
 

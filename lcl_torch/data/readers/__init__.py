@@ -1,4 +1,4 @@
-"""Recognise a data set's layout and list its images, tags and true boxes."""
+"""Recognise a data set's layout and list its images, tags and ground truth."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lcl_torch.data.limits import MAX_CLASSES
-from lcl_torch.data.listing import Listing
+from lcl_torch.data.listing import FRAMES, Listing
 from lcl_torch.data.readers.assembly import assemble
 from lcl_torch.data.readers.choices import choose
 from lcl_torch.data.readers.class_names import with_words
@@ -47,6 +47,7 @@ class DataSource:
     tag_separator: str | None = None
     encoding: str | None = None
     class_level: int | None = None
+    frames: int = FRAMES
 
     def read(self, default_split: str, drawn_only: bool = False) -> Listing:
         """`default_split` applies to layouts that have splits. With `drawn_only`, no unreviewed image is `boxed`."""
@@ -54,6 +55,8 @@ class DataSource:
             raise UserError("No data was given: pass data.path=PATH, or try data=demo.")
         if self.format not in ("auto", *READERS):
             raise UserError(f"data.format={self.format} is unknown: use one of {', '.join(READERS)}.")
+        if self.frames < 1:
+            raise UserError(f"data.frames={self.frames} is not valid: it takes a whole number above 0.")
         path, root = _existing(self.path, "path"), None if self.root is None else _existing(self.root, "root")
         if root and not root.is_dir():
             raise UserError(f"data.root {root} is not a folder.")
@@ -91,7 +94,7 @@ class DataSource:
                 f"{path} has {len(listing.tags.classes):,} classes, more than the limit of {MAX_CLASSES:,}: "
                 "check data.tag_column, or pick some with data.classes."
             )
-        return listing
+        return replace(listing, frames=self.frames)
 
 
 def _existing(given: str, setting: str) -> Path:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lcl_torch.data.images import SUFFIXES, is_dead_link, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, is_dead_link, suffix_of
 from lcl_torch.data.readers.finder import ImageFinder, stem_of
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Rows
 from lcl_torch.data.readers.splits import split_in, split_kind, split_of_path
+from lcl_torch.data.video import is_video
 from lcl_torch.data.wording import counted, some
 from lcl_torch.errors import UserError
 
@@ -20,6 +21,7 @@ PAPERWORK = re.compile(
     r"|[^/]*\.(md|py|sh|m|ipynb))",
     re.IGNORECASE,
 )
+WITH_VIDEOS = ("folders", "table", "lists", "camtrap_dp", "coco")  # the layouts that can tag a whole video
 
 
 def assemble(rows: Rows, path: Path, request: Request) -> Rows:
@@ -118,18 +120,18 @@ def _accounted(rows: Rows, files: list[str]) -> Rows:
     rest = [name for name in files if name not in used and not PAPERWORK.fullmatch(name)]
     own, skipped, others = split_in(rows.split or ""), {}, 0
     # Where other splits have lists that were not read, an image or label file with no sign of ours may be theirs.
-    lists = (name for name in (*rest, *(file.name for file in rows.files)) if suffix_of(name) not in SUFFIXES)
+    lists = (name for name in (*rest, *(file.name for file in rows.files)) if suffix_of(name) not in FOOTAGE_SUFFIXES)
     unread = rows.split and rows.elsewhere is None and any(split_in(name) not in (None, own) for name in lists)
     homes = {name.rpartition("/")[0] for name in rows.names} if unread else ()
     for name in rest:
         folder, _, file = name.rpartition("/")
-        is_image = suffix_of(file) in SUFFIXES
+        is_image = suffix_of(file) in FOOTAGE_SUFFIXES
         split = split_in(folder) or (None if is_image else split_in(file))
         shared = unread and not split and (folder in homes if is_image else suffix_of(file) in (".xml", ".txt"))
         listed = shared or stem_of(file) in (rows.elsewhere or ())
         if rows.split and (listed or split not in (None, own)):
             others += 1
-        elif is_image:
+        elif is_image and (rows.layout in WITH_VIDEOS or not is_video(file)):
             skipped[name] = "the annotations do not name it"
         elif is_dead_link(rows.root / name):
             skipped[name] = "a link that leads nowhere"

@@ -71,8 +71,8 @@ def read(path: Path, request: Request) -> Rows:
         for key, entry in media.items():
             name, deployment = entry.get("filepath", ""), entry.get("deploymentid", "")
             name = entry.get("filename", name) if "://" in name or not name else name
-            if not entry.get("filemediatype", "image").startswith("image"):
-                skipped[name] = "not a still image"
+            if not entry.get("filemediatype", "image").startswith(("image", "video")):
+                skipped[name] = "neither an image nor a video"
                 continue
             seen = own.get(key) or of_event.get(key, [])
             sure = bool(seen) and all(_class_of(one) or one.get("observationtype") == "blank" for one in seen)

@@ -10,10 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from lcl_torch.data.images import SUFFIXES, UNREAD_SUFFIXES, is_hidden, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, UNREAD_SUFFIXES, is_hidden, suffix_of
 from lcl_torch.data.readers.masks import MASK_FOLDER
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.splits import split_in
+from lcl_torch.data.video import is_video
 
 _FOREIGN = re.compile(r"/|\.\./|\w+:/")  # absolute here or on Windows, above the root, or an address
 _SERVED = re.compile(r"(\w+://[^/]+)?/data/(local-files/?\?d=|upload/\d+/)")  # by Label Studio
@@ -96,12 +97,14 @@ class ImageFinder:
             self.exists(name)
         files = ((folder + file, file) for folder, files in self._folders.items() for file in files)
         return sorted(
-            name for name, file in files if name not in listed and suffix_of(file) in SUFFIXES and not is_hidden(file)
+            name
+            for name, file in files
+            if name not in listed and suffix_of(file) in FOOTAGE_SUFFIXES and not is_hidden(file)
         )
 
     @cached_property
     def images(self) -> list[str]:
-        return self._request.images(self.root)
+        return self._request.footage(self.root)
 
     @cached_property
     def _by_key(self) -> dict[str, str | None]:
@@ -112,10 +115,14 @@ class ImageFinder:
                 files[key] = None if key in files else file
         return files
 
-    @staticmethod
-    def _bare(name: str) -> list[str]:
-        """Without its suffix, `a` means a.jpg and not the raw file a.orf beside it."""
-        return [] if suffix_of(name) in UNREAD_SUFFIXES else [name.rpartition(".")[0]]
+    @cached_property
+    def _stems_of_stills(self) -> set[str]:
+        return {stem_of(name_key(file)) for file in self.images if not is_video(file)}
+
+    def _bare(self, name: str) -> list[str]:
+        """Without its suffix, `a` means a.jpg, and neither the raw file a.orf nor the video a.mov."""
+        lesser = suffix_of(name) in UNREAD_SUFFIXES or (is_video(name) and stem_of(name) in self._stems_of_stills)
+        return [] if lesser else [name.rpartition(".")[0]]
 
     def respelled(self, name: str) -> str | None:
         return self._by_key.get(name_key(name)) or self._by_key.get(name_key(original_name(name)))

@@ -16,7 +16,7 @@ from lcl_torch.structures.tags import class_key
 
 # Folders that only hold things, and folders of one place or time. Neither kind names what the images show.
 CONTAINER = re.compile(
-    r"(jpe?g ?|all[ _]|raw[ _])?(images?|imgs?|data(set)?|jpe?g|png|dcim)([ _-]?(part)?[ _-]?\d+)?", re.I
+    r"(jpe?g ?|all[ _]|raw[ _])?(images?|imgs?|data(set)?|jpe?g|png|dcim)([ _-]?(part)?[ _-]?\d+)?|videos", re.I
 )
 CARD = re.compile(r"\d{3}[A-Z_][A-Z\d_]{4}", re.I)  # as a camera names a folder on its card: 100RECNX
 SESSION = re.compile(
@@ -40,10 +40,9 @@ def read(path: Path, request: Request) -> Rows:
         raise UserError(f"{path} is a file, not a folder per class.")
     if request.root:
         raise UserError(f"data.root was given, but {path} holds no table or annotations that name images.")
-    images = request.images(path)
-    masks = find_masks(path, images)
+    masks = find_masks(path, request.images(path))
     by_folder: dict[Folder, list[str]] = defaultdict(list)
-    for name in (name for name in images if name not in masks):
+    for name in (name for name in request.footage(path) if name not in masks):
         by_folder[tuple(name.split("/")[:-1])].append(name)
     places = _places(by_folder, path, request)
     classes, groups = _classes({folder: levels for folder, (_, levels) in places.items()}, path, request)

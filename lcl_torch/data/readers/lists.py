@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from lcl_torch.data.images import SUFFIXES, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, suffix_of
 from lcl_torch.data.readers.files import child_named, head, reading, text_lines
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows
 from lcl_torch.errors import UserError
 
-_SUFFIX = "|".join(map(re.escape, sorted(SUFFIXES)))
+_SUFFIX = "|".join(map(re.escape, sorted(FOOTAGE_SUFFIXES)))
 _LINE = re.compile(rf"(.*?(?:{_SUFFIX})|\S+)(?:[\s,;]+(.*))?", re.IGNORECASE)  # a name with a suffix may hold spaces
 CUB_LISTS = ("images", "image_class_labels", "classes", "train_test_split", "bounding_boxes")
 
@@ -24,7 +24,7 @@ def recognises(path: Path) -> bool:
         head(path).decode("utf-8-sig", "replace").strip().partition("\n")[0] if path.is_file() and can_be(path) else ""
     )
     match = _LINE.fullmatch(first.strip())
-    return bool(match and (suffix_of(match[1]) in SUFFIXES or "/" in match[1] or (match[2] or "").isdecimal()))
+    return bool(match and (suffix_of(match[1]) in FOOTAGE_SUFFIXES or "/" in match[1] or (match[2] or "").isdecimal()))
 
 
 def read(path: Path, request: Request) -> Rows:

@@ -1,7 +1,7 @@
 """The Object Discovery set (Rubinstein et al., 2013): a folder per class, its masks in `GroundTruth`.
 
 The images came from a web search, so each is tagged with its folder's class. One whose mask is empty does
-not show the class: it keeps its wrong tag and has no true box.
+not show the class: it keeps its wrong tag and has no ground truth.
 """
 
 from pathlib import Path

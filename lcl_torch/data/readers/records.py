@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lcl_torch.data.images import SUFFIXES, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, suffix_of
 from lcl_torch.data.readers.files import load_json
 
 Record = dict[str, Any]
@@ -41,7 +41,7 @@ def record_rows(file: Path) -> Iterator[list[str]]:
 
 
 def _lists_images(value: object) -> bool:
-    return isinstance(value, list) and all(suffix_of(str(item)) in SUFFIXES for item in value)
+    return isinstance(value, list) and all(suffix_of(str(item)) in FOOTAGE_SUFFIXES for item in value)
 
 
 def _row_per_object(record: Record) -> list[Record]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lcl_torch.data.images import SUFFIXES, list_files, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, SUFFIXES, list_files, suffix_of
 from lcl_torch.data.readers.files import holds_results
 from lcl_torch.data.readers.splits import split_in, split_kind
 from lcl_torch.data.wording import some
@@ -58,6 +58,10 @@ class Request:
 
     def images(self, folder: Path) -> list[str]:
         return [name for name in self.files(folder) if suffix_of(name) in SUFFIXES]
+
+    def footage(self, folder: Path) -> list[str]:
+        """Images and videos."""
+        return [name for name in self.files(folder) if suffix_of(name) in FOOTAGE_SUFFIXES]
 
     def choose_split(self, splits: Collection[str], where: Path) -> str:
         """The split that was asked for, under any usual spelling. A default also takes the only one there is."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from lcl_torch.data.cells import from_text
-from lcl_torch.data.images import SUFFIXES, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, suffix_of
 from lcl_torch.data.limits import MAX_CELLS
 from lcl_torch.data.readers.files import reading
 from lcl_torch.data.readers.records import record_rows
@@ -26,7 +26,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", *WORKBOOK_SUFFIXES)
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 50  # the header is sought in this many
 CHUNK_ROWS = 256  # few enough to stay in the processor's cache
-_SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, sorted(SUFFIXES)))})\b", re.IGNORECASE)
+_SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, sorted(FOOTAGE_SUFFIXES)))})\b", re.IGNORECASE)
 
 
 def heading_key(heading: str) -> str:
@@ -128,7 +128,7 @@ def _gather(file: Path, header: list[str], rows: Iterator[list[str]], first_numb
 
 
 def _names_image(row: Sequence[str]) -> bool:
-    return any(suffix_of(cell.strip()) in SUFFIXES for cell in row)
+    return any(suffix_of(cell.strip()) in FOOTAGE_SUFFIXES for cell in row)
 
 
 def _implied_header(top: list[list[str]]) -> list[str] | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lcl_torch.data.images import SUFFIXES, suffix_of
+from lcl_torch.data.images import FOOTAGE_SUFFIXES, suffix_of
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.sheets import Column, Sheet, heading_key
 from lcl_torch.data.readers.splits import split_kind
@@ -112,7 +112,7 @@ def _named(sheet: Sheet, name: str | None, setting: str) -> list[int]:
 def _image_columns(sheet: Sheet, keys: dict[int, str], tags: list[int]) -> list[int]:
     """A column of file names comes before a column of ids, whatever their headings are."""
     known = sorted((at for at in keys if keys[at] in IMAGE_HEADINGS), key=lambda at: IMAGE_HEADINGS.index(keys[at]))
-    files = [at for at in keys if any(suffix_of(name) in SUFFIXES for name in sheet.columns[at].values[:3])]
+    files = [at for at in keys if any(suffix_of(name) in FOOTAGE_SUFFIXES for name in sheet.columns[at].values[:3])]
     files = [at for at in files if at not in tags and not re.search("mask|thumb|url", keys[at])]
     return [at for at in known if at in files] + files + known
 

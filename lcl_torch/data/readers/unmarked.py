@@ -25,8 +25,8 @@ SAMPLE = 24  # images that are opened in search of keywords
 
 
 def read(path: Path, request: Request) -> Rows:
-    images = request.images(request.root or path)
-    stems = {original_name(stem_of(name).casefold()) for name in images}
+    images, footage = request.images(request.root or path), request.footage(request.root or path)
+    stems = {original_name(stem_of(name).casefold()) for name in footage}
     others = [name for name in request.files(path) if suffix_of(name) in (*TEXT_SUFFIXES, *BINARY_SUFFIXES)]
     others = [name for name in others if not PAPERWORK.fullmatch(name) and not table.is_submission(name)]
     sidecars = [name for name in others if original_name(stem_of(name).casefold()).partition(".")[0] in stems]
@@ -45,7 +45,7 @@ def read(path: Path, request: Request) -> Rows:
     if tables or listed:
         reader = table.read_one_of if tables else lists.read_one_of
         return _by_file(tables or listed, partial(reader, home=path, request=request), telling, path, request)
-    if not telling and (unread := _unread(naming, sidecars, singles, images, by_folder)):
+    if not telling and (unread := _unread(naming, sidecars, singles, footage, by_folder)):
         raise UserError(
             f"{path} has no class folders, and {some([unread])} was not recognised: "
             "pass the file that holds the tags as data.path, or pass data.format=folders."

@@ -97,5 +97,5 @@ def _samples(annotated: Annotated) -> tuple[Images, Images]:
     names = [str(image.source) for image in (*checked, *calibration)]
     sizes = np.array([(image.width, image.height) for image in (*checked, *calibration)])
     # Both models are checked on the same pixels. Given a file, PyTorch's would decode a large JPEG at a reduced size.
-    images = Images(names, [*map(upright, checked), *names[len(checked) :]], sizes, digests=names)
+    images = Images(names, [*map(upright, checked), *(image.pixels for image in calibration)], sizes, digests=names)
     return images.select(np.arange(len(checked))), images.select(np.arange(len(checked), len(images)))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -126,9 +127,16 @@ def _reading(image: AnnotatedImage) -> Iterator[None]:
         raise UserError(f"{image.source} could be read when its boxes were found, but not now: {error}.") from error
 
 
+@lru_cache(1)
+def _digest(file: Path, changed: int) -> str:
+    """Once for all the frames of a video."""
+    return original_digest(file)
+
+
 def _save_jpeg(picture: Image.Image, original: AnnotatedImage, file: Path, quality: int) -> None:
     encoded = io.BytesIO()  # given a file, Pillow does not notice a write that stops short
-    comment = b"" if original.frame else COMMENT + original_digest(original.source).encode()
+    digest = _digest(original.source, original.source.stat().st_mtime_ns)
+    comment = COMMENT + (original.frame.digest(digest) if original.frame else digest).encode()
     picture.save(encoded, "JPEG", quality=quality, comment=comment)
     with writing(file):
         file.write_bytes(encoded.getbuffer())
