@@ -16,6 +16,7 @@ from lcl_torch.detectors.base import Detector
 from lcl_torch.detectors.kinds import detector_class
 from lcl_torch.errors import UserError
 from lcl_torch.features.backbone import Backbone, BackboneSettings
+from lcl_torch.features.families import OTHER, ROTARY
 from lcl_torch.features.weights import RANDOM, find_weights, revision_of
 from lcl_torch.runtime.files import replacing, write_text
 from lcl_torch.runtime.hardware import Hardware
@@ -201,6 +202,8 @@ def _backbone(described: dict[str, Any], weights: str | None, hardware: Hardware
         with suppress(UserError):  # with no network, the cache may hold the same weights under another commit
             weights = str(find_weights(settings.name, None, revision))
     backbone = Backbone(replace(settings, weights=weights), hardware)
+    if described["format_version"] < 4 and backbone.family in ROTARY:  # its head learned from two maps alone
+        backbone.family = OTHER
     if backbone.description["checksum"] != described["backbone"]["checksum"]:
         raise UserError(
             f"The weights of the backbone {settings.name} are not those that {file} was trained on: "

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from lcl_torch.data.images import Images
 from lcl_torch.errors import UserError
-from lcl_torch.features.networks import ConvolutionalReader, TransformerReader
-from lcl_torch.features.weights import checksum, create_model, find_weights
+from lcl_torch.features.families import ROTARY, Reader, create_reader, family_of
+from lcl_torch.features.weights import checksum, find_weights
 from lcl_torch.ops.tokens import quantize
 from lcl_torch.runtime.hardware import Hardware
 from lcl_torch.runtime.lanes import side_by_side
@@ -56,7 +56,12 @@ class Backbone:
         self._running = threading.Lock()  # without a cache, loader threads run the network
 
     @cached_property
+    def family(self) -> str:
+        return family_of(self.settings.name)
+
+    @cached_property
     def file(self) -> Path | None:
+        _ = self.family  # a refusal comes before the download
         return find_weights(self.settings.name, self.settings.weights)
 
     @cached_property
@@ -67,23 +72,13 @@ class Backbone:
 
     @property
     def cache_key(self) -> object:
-        return self.description, self.hardware.device.type, self.hardware.dtype
+        key = self.description, self.hardware.device.type, self.hardware.dtype
+        return (*key, self.family) if self.family in ROTARY else key  # 0.3.0 cached those as pyramids
 
     @cached_property
-    def network(self) -> TransformerReader | ConvolutionalReader:
-        name, file = self.settings.name, self.file
-        from timm.models import model_entrypoint, split_model_name_tag
-
-        network: TransformerReader | ConvolutionalReader
-        if model_entrypoint(split_model_name_tag(name)[0]).__module__.endswith((".vision_transformer", ".deit")):
-            model = create_model(name, file, dynamic_img_size=True)
-            if model.cls_token is None or type(model.get_submodule("blocks.0")).__name__ != "Block":
-                raise UserError(
-                    f"The backbone {name} is not supported: a transformer needs plain blocks and a class token."
-                )
-            network = TransformerReader(model, self.settings.middle, tuple(self.settings.reach))
-        else:
-            network = ConvolutionalReader(create_model(name, file, features_only=True, out_indices=(-2, -1)))
+    def network(self) -> Reader:
+        settings = self.settings
+        network = create_reader(settings.name, self.family, self.file, settings.middle, tuple(settings.reach))
         for layer in network.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would convert them on every call
                 layer.to(self.hardware.dtype)
@@ -94,7 +89,7 @@ class Backbone:
         if size == self.settings.size:
             return self
         other = Backbone(replace(self.settings, size=size), self.hardware)
-        other.network = self.network
+        other.family, other.network = self.family, self.network
         return other
 
     @cached_property

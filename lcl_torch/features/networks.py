@@ -1,10 +1,12 @@
-"""Read the same five outputs from a plain vision transformer or from a convolutional network."""
+"""Read the same five outputs from a vision transformer, or from a network with a pyramid of maps."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lcl_torch.ops.tokens import attend, attention_reach, class_token_attention
 
@@ -17,17 +19,72 @@ class Outputs(NamedTuple):
     summary: Tensor  # [B, D]: the whole image
 
 
+class _Attentions(TorchFunctionMode):
+    """Notes the queries and keys [B, heads, N, d] of some blocks as attention gets them: normalised and rotated.
+
+    A mode belongs to its thread, so passes that run side by side do not mix, as they would with hooks.
+    """
+
+    def __init__(self, blocks: set[int]) -> None:
+        super().__init__()
+        self.blocks, self.calls = blocks, 0
+        self.seen: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.scaled_dot_product_attention:
+            if self.calls in self.blocks:
+                self.seen[self.calls] = args[:2]
+            self.calls += 1
+        return func(*args, **(kwargs or {}))
+
+
 class TransformerReader(nn.Module):
-    """Runs a timm `VisionTransformer` block by block, to get at its queries and keys."""
+    """A timm transformer with one grid of patches, through its own `forward_intermediates`."""
 
     def __init__(self, model: Any, middle: float, reach: tuple[float, ...]) -> None:
         super().__init__()
         self.model = model
-        self.stride: int = model.patch_embed.patch_size[0]
-        last = len(model.blocks) - 1
-        self.middle_block = round(middle * last)
-        self.reach_blocks = {round(depth * last) for depth in reach}
+        self.stride: int = model.feature_info[0]["reduction"]
+        self.last_block = len(model.blocks) - 1
+        self.middle_block = round(middle * self.last_block)
+        self.reach_blocks = {round(depth * self.last_block) for depth in reach}
+        for layer in model.modules():
+            if hasattr(layer, "fused_attn"):  # TIMM_FUSED_ATTN=0 would hide the queries and keys
+                layer.fused_attn = True
+
+    def forward(self, pixels: Tensor) -> Outputs:
+        model, prefix = self.model, self.model.num_prefix_tokens
+        rows, columns = pixels.shape[2] // self.stride, pixels.shape[3] // self.stride
+        with _Attentions({*self.reach_blocks, self.last_block}) as attentions:
+            x, (middle,) = model.forward_intermediates(pixels, [self.middle_block], output_fmt="NLC")
+        if attentions.calls != len(model.blocks):
+            raise ValueError("its blocks do not have one attention each")
+        patches = {depth: (q[:, :, prefix:], k[:, :, prefix:]) for depth, (q, k) in attentions.seen.items()}
+        reach = [attention_reach(*patches[depth], rows, columns) for depth in sorted(self.reach_blocks)]
+        queries, keys = patches[self.last_block]
+        if getattr(model, "embeds", model).cls_token is not None:  # NaFlex keeps it in `embeds`
+            query, summary = attentions.seen[self.last_block][0][:, :, 0], x[:, 0]
+        else:  # the mean patch asks in its place, and the model pools as it was trained to
+            query, summary = queries.mean(dim=2), model.forward_head(x, pre_logits=True)
+        middle = F.layer_norm(middle, middle.shape[-1:])
+        return Outputs(x[:, prefix:], middle, torch.cat(reach, dim=-1), class_token_attention(query, keys), summary)
+
+
+class PlainTransformerReader(TransformerReader):
+    """The same outputs sooner, for the plainest kind: it keeps resampled positions, and picks the attention kernel."""
+
+    def __init__(self, model: Any, middle: float, reach: tuple[float, ...]) -> None:
+        super().__init__(model, middle, reach)
         self._embeddings: dict[tuple[int, int], Tensor] = {}
+
+    @staticmethod
+    def fits(model: Any) -> bool:
+        from timm.layers import Attention
+        from timm.models.vision_transformer import Block
+
+        block = model.blocks[0]
+        plain = type(block) is Block and type(block.attn) is Attention and getattr(block.attn, "gate", None) is None
+        return plain and getattr(model, "cls_token", None) is not None
 
     def _embedding(self, rows: int, columns: int) -> Tensor:
         """Resampling the positions is slow, so each grid's are kept, unless the network is being traced."""
@@ -75,17 +132,21 @@ class TransformerReader(nn.Module):
         return Outputs(x[:, prefix:], middle, torch.cat(reach, dim=-1), attention, x[:, 0])
 
 
-class ConvolutionalReader(nn.Module):
+class PyramidReader(nn.Module):
     """The last two maps of a timm `features_only` model, on the grid of the finer one."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
         self.stride: int = model.feature_info.reduction()[0]
+        self.channels_last = getattr(model, "output_fmt", None) == "NHWC"
 
     def forward(self, pixels: Tensor) -> Outputs:
         grid = (pixels.shape[2] // self.stride, pixels.shape[3] // self.stride)
-        maps = (F.interpolate(level.float(), grid, mode="bilinear") for level in self.model(pixels))
+        levels = [level.permute(0, 3, 1, 2) if self.channels_last else level for level in self.model(pixels)]
+        if [level.shape[1] for level in levels] != self.model.feature_info.channels():
+            raise ValueError("its maps do not have the channels that timm lists")
+        maps = (F.interpolate(level.float(), grid, mode="bilinear") for level in levels)
         middle, last = (level.flatten(2).transpose(1, 2) for level in maps)
         strength = last.norm(dim=-1) + 1e-6  # there is no attention: strong activations stand in for it
         no_reach = torch.zeros_like(last[..., :1])

@@ -20,12 +20,16 @@ WEIGHTS_FILE = "model.safetensors"
 RANDOM_FILLS = {"uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"}
 
 
-def find_weights(name: str, weights: str | None, revision: str | None = None) -> Path | None:
-    """The weights file of a timm model, downloaded on first use. None for random weights."""
+def require_known(name: str) -> None:
     import timm
 
     if ":" in name or not timm.is_model(name):
         raise UserError(f"The backbone {name} is not a model that timm knows.")
+
+
+def find_weights(name: str, weights: str | None, revision: str | None = None) -> Path | None:
+    """The weights file of a timm model, downloaded on first use. None for random weights."""
+    require_known(name)
     if weights == RANDOM:
         return None
     if weights is None:
