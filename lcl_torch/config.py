@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lcl_torch.data.images import find_images
 from lcl_torch.data.video import checked_every
+from lcl_torch.detectors.operating_point import OperatingPoint
 from lcl_torch.errors import UserError
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
@@ -34,6 +35,7 @@ from lcl_torch.tiles.setting import checked_side, checked_tile
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException)
+MOST_HELD_OUT = 0.5
 PROTOCOLS = ("auto", "voc07", "voc", "coco", "ilsvrc")
 TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", types.NoneType: "null"}
 
@@ -187,8 +189,10 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
     _required(settings, "out")
     shared, reading = _shared(settings, trains=True), dict(settings["data"])
     most, boxes = reading.pop("max_per_class"), _existing("boxes", settings["boxes"])
-    if settings["boxes"] == "":  # as from an unset variable
-        raise UserError("boxes is empty: give a folder or a file, or leave it out.")
+    for name, what in {"boxes": "a folder or a file", "start_from": "a run's folder"}.items():
+        if settings[name] == "":  # as from an unset variable
+            raise UserError(f"{name} is empty: give {what}, or leave it out.")
+    shared |= _holding_out(settings) | {"start_from": _existing("start_from", settings["start_from"])}
     if most is not None and not (_fits(most, int) and most > 0):
         raise UserError(f"data.max_per_class={most} is not valid: it takes a whole number above 0, or null.")
     if most and settings["detector"]["_target_"] is None and "detector" not in objects:
@@ -208,6 +212,15 @@ def train_job(config: DictConfig, **objects: Any) -> TrainJob:
         else:
             refiners.append(_given(own, "refiners", settings.setdefault("refiners", {}), f"object_{at}"))
     return TrainJob(**shared, **stages, boxes=boxes, refiners=refiners, max_per_class=most, tile=tile)
+
+
+def _holding_out(settings: Settings) -> Settings:
+    point = call(OperatingPoint, {name: settings[name] for name in ("target_recall", "max_false_alarms")}, "")
+    if not (_fits(share := settings["held_out"], float) and 0 <= share <= MOST_HELD_OUT):
+        raise UserError(f"held_out={share} is not valid: it takes a share from 0 to {MOST_HELD_OUT}.")
+    if point and settings["min_score"] is not None:
+        raise UserError(f"{point} cannot go with min_score, as each sets the threshold.")
+    return {"held_out": share, "operating_point": point}
 
 
 def _refuse_unexportable(exports: Exports, trainer: object) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lcl_torch.detectors.operating_point import OperatingPoint
 from lcl_torch.outputs.dashboard_settings import WandbSettings
 from lcl_torch.outputs.exports.export import Exports
 from lcl_torch.tiles.setting import Tile
@@ -35,6 +36,9 @@ class Job:
 class TrainJob(Job):
     data: "DataReader"
     boxes: Path | None  # that a person drew
+    start_from: Path | None
+    held_out: float  # the share of the images that the trial does not see
+    operating_point: OperatingPoint
     max_per_class: int | None  # None: learn from all images
     tile: int | None  # None: whole images
     backbone: "BackboneSettings"

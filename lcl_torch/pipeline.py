@@ -19,7 +19,9 @@ from lcl_torch.data.featureless import find_featureless
 from lcl_torch.data.listing import Listing
 from lcl_torch.data.sample import learning_sample
 from lcl_torch.data.wording import counted
+from lcl_torch.detector_training import check_operating_point, class_verdicts, train_detector
 from lcl_torch.detectors.thresholds import choose_thresholds
+from lcl_torch.earlier import EarlierRun
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.features.backbone import Backbone
@@ -51,6 +53,7 @@ def train(job: TrainJob) -> Path:
         with run.meter.measure("data"):
             listing = engine.decide(lambda: job.data.read("train"))
             run.aim(job.out, listing)
+            earlier = engine.each(partial(EarlierRun.read, job.start_from, job, backbone)) if job.start_from else None
             if job.boxes:
                 data, job = _open_with_boxes(listing, job.boxes, job, run)
             else:
@@ -61,7 +64,8 @@ def train(job: TrainJob) -> Path:
                 job.localizer.check(data.tags)
             if job.tile and not isinstance(job.localizer, NoLocalizer):
                 _check_tiling(data, job.tile)
-        return train_on(data, backbone, job, run)
+            check_operating_point(job, data.tags)
+        return train_on(data, backbone, job, run, earlier)
 
 
 def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> tuple[Dataset, TrainJob]:
@@ -79,7 +83,7 @@ def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> t
     return data, job
 
 
-def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path:
+def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run, earlier: EarlierRun | None = None) -> Path:
     measure, needs, stage = run.meter.measure, _needs(job, backbone), run.begin(data)
     data = run.data = with_chosen_frames(data, backbone, job.cache, stage, job.tile)
     bank = FeatureBank(data.images, backbone, run.engine, job.cache)
@@ -134,21 +138,27 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
     metrics["localizer"] = scorer.select(view.images).localization(boxes.within(view.images), proposals)
     model = drawer = Model(data.tags.classes, backbone, None, [LOCALIZER_THRESHOLD] * len(data.tags.classes), job.tile)
 
-    top_scores = None
+    top_scores = trained = None
+    group = data.tags.group if review.group is None else view.groups(data.tags.group, review.group)
     if job.detector:
         with measure("detector"):
             stage = stage.then("detector", job.detector, trusted.fingerprint())
-            detector = job.detector.train(features, trusted, taught, stage).to(stage.hardware.device).eval()
+            grouped = replace(data, tags=replace(data.tags, group=group))
+            trained = train_detector(grouped, bank, replace(view, tags=trusted), taught, job, earlier, stage)
         with measure("boxing"):
-            bank = bank.resized(getattr(detector, "backbone", backbone).settings.size)  # a head chooses its own
+            detector, bank, thresholds, stage = trained.detector, trained.bank, trained.thresholds, trained.stage
             detect = partial(detect_in_blocks, detector, bank, stage=stage, tile=job.tile, tags=data.tags)
-            best = detect(view.images, keep=Boxes.is_best).within(view.images)
-            thresholds = choose_thresholds(best, data.tags.with_state(suspect, UNKNOWN).select(view.images))
+            if thresholds is None:  # there was no trial
+                best = detect(view.images, keep=Boxes.is_best).within(view.images)
+                thresholds = choose_thresholds(best, data.tags.with_state(suspect, UNKNOWN).select(view.images))
             model = replace(model, backbone=bank.backbone, detector=detector, thresholds=thresholds)
             least = job.min_score if data.truth is None else 0  # the long tail serves for scoring only
             keep, unseen = partial(_for_tags, data.tags, model, least), np.setdiff1d(usable, view.images)
             detected = Boxes.joined([detect(view.images, keep=keep), detect(unseen, keep=keep)])
-        metrics["detector"] = scorer.localization(detected)
+        metrics |= {"detector": scorer.localization(detected), "held_out": trained.scores, "warnings": trained.warnings}
+        metrics["verdicts"] = class_verdicts(trained, data, boxes, job.tile)
+        if earlier:
+            metrics["start"] = {"held_out": earlier.metrics.get("held_out", {})}
         if detector.replaces_boxes or len(unseen):
             boxes, drawer = detected.overruled(data.drawn), model
             tops = [detect(images, keep=Boxes.is_top) for images in (view.images, unseen)]  # untagged classes too
@@ -173,7 +183,10 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run) -> Path
         learned=view.images,
         proposals=partial(view.proposals, found.proposals) if found.proposals else None,
         steerable=steerable,
-        group=None if review.group is None else view.groups(data.tags.group, review.group),
+        group=None if review.group is None else group,
+        held_out=trained and trained.held_out,
+        trial=trained and trained.trial,
+        earlier=earlier.hashes.images if earlier else np.empty(0, np.uint64),
     )
     return run.finish(findings, features, model)
 

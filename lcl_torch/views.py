@@ -51,6 +51,10 @@ class View:
         shown = np.intersect1d(self.images, list(examples)).astype(np.int64)
         return dict(zip(self.images.searchsorted(shown).tolist(), map(examples.__getitem__, shown), strict=True))
 
+    def showing(self, images: np.ndarray) -> np.ndarray:
+        """The view's images or tiles that show these of the data set's."""
+        return np.flatnonzero(np.isin(self.images[self.tiles.parent] if self.tiles else self.images, images))
+
     def proposals(self, records: Records, image: int) -> np.ndarray:
         """[R, 4]: the candidates in one of the data set's images, if the view shows it whole."""
         at = int(self.images.searchsorted(image))

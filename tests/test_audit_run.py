@@ -15,7 +15,7 @@ from tests.conftest import TINY
 
 
 def test_a_suspect_tag_keeps_its_box_is_marked_and_is_unknown_to_the_detector(demo, tmp_path, monkeypatch):
-    review, train, seen = TagAudit.review, HeadTrainer.train, {}
+    review, train, seen = TagAudit.review, HeadTrainer.train_in_turns, {}
 
     def doubt_some(self, features, tags, stage):
         doubted = np.arange(len(tags.pairs)) % 9 == 0
@@ -28,7 +28,7 @@ def test_a_suspect_tag_keeps_its_box_is_marked_and_is_unknown_to_the_detector(de
         return train(self, features, tags, *rest, **options)
 
     monkeypatch.setattr(TagAudit, "review", doubt_some)
-    monkeypatch.setattr(HeadTrainer, "train", watch)
+    monkeypatch.setattr(HeadTrainer, "train_in_turns", watch)
     run = lcl_torch.train(demo, out=tmp_path / "run", **TINY)
 
     np.testing.assert_array_equal(np.argwhere(seen["states"] == UNKNOWN), seen["pairs"])

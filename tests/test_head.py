@@ -131,7 +131,7 @@ def test_the_boxes_of_a_mosaic_lie_on_their_objects(seed, side):
     picture.paste("white", (20, 30, 20 + side, 30 + side))
     images = Images(["a"], [picture], np.array([picture.size]), ["a"])
     examples = Examples.choose([Instances([20, 30, 20 + side, 30 + side], [0], [1])], tags_of(1, 1), images.sizes)
-    pixels, scene = Mosaics(images, examples, (10, 16), 10).compose(np.random.default_rng(seed))
+    pixels, scene = Mosaics(images, examples, (10, 16), 10, 160).compose(np.random.default_rng(seed))
     assert pixels.shape == (100, 160, 3)
     for left, top, right, bottom in (scene["boxes"] * 10).round().astype(int):
         assert (pixels[top + 1 : bottom - 1, left + 1 : right - 1] > 127).all()

@@ -127,4 +127,4 @@ def test_the_text_leaves_room_for_pictures_whatever_the_data(tmp_path, monkeypat
 def test_a_run_has_a_report_with_its_scores(tiny_run):
     text = (tiny_run / "report.html").read_text(encoding="utf-8")
     assert re.findall("<h3>(.*)</h3>", text) == ["ball", "crate", "kite", "star"]
-    assert all(part in text for part in ("CorLoc", "Kinds of miss", "Precision and recall", "held-out tags"))
+    assert all(part in text for part in ("CorLoc", "Kinds of miss", "Precision and recall", "held out"))

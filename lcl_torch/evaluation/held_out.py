@@ -1,6 +1,7 @@
 """Which images are held out of the trial, and what it finds in them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,24 @@ FEWEST_TAGGED = 5  # fewer would score nothing but chance
 class HeldOut:
     images: np.ndarray  # sorted
     boxes: Boxes  # the trial's in them: those that are drawn, and the top one of each class
+
+
+def pass_or_fail(tagged: np.ndarray, empty: np.ndarray, found: np.ndarray) -> dict[str, Any]:
+    """From the top scores of the tagged images and of the empty ones, and whether each tagged one has a drawn box."""
+    return {
+        "auroc": {
+            "share": round(100 * auroc(tagged, empty), 4) if len(empty) else None,
+            "protocol": "area under the ROC curve of each image's top score, tagged images against empty ones",
+        },
+        "recall": {"share": round(100 * float(found.mean()), 4), "protocol": "tagged images in which a box is drawn"},
+    }
+
+
+def auroc(positive: np.ndarray, negative: np.ndarray) -> float:
+    """The chance that a positive scores above a negative. A tie counts half."""
+    negative = np.sort(negative)
+    below = negative.searchsorted(positive) + negative.searchsorted(positive, "right")
+    return float(below.mean() / (2 * len(negative)))
 
 
 def hold_out(tags: Tags, share: float, allowed: np.ndarray, order: np.ndarray) -> np.ndarray:

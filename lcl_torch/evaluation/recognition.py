@@ -8,7 +8,7 @@ import torch
 
 from lcl_torch.evaluation.average_precision import Curve, average_precision
 from lcl_torch.evaluation.scores import metric
-from lcl_torch.structures.tags import ABSENT, PRESENT, UNKNOWN, Tags
+from lcl_torch.structures.tags import PRESENT, UNKNOWN, Tags
 
 
 def recognition_metric(
@@ -40,7 +40,7 @@ def recognition_metric(
     finds = torch.where(torch.from_numpy(tagged > 0), finds.clamp_min(1), finds)  # finding nothing has precision 0
     # Where no image is known to lack a class, any scores at all would be perfectly precise.
     testable = torch.where(torch.from_numpy(tags.absent_counts > 0), 1, torch.nan)
-    empty = _empty_images(tags)
+    empty = tags.empty
     alarms = int(empty[np.unique(image[found])].sum())
     return {
         "protocol": protocol,
@@ -54,9 +54,3 @@ def recognition_metric(
             "protocol": "images that show no class, in which one is found",
         },
     }
-
-
-def _empty_images(tags: Tags) -> np.ndarray:
-    """[images] bool: every class is known to be absent."""
-    unstated = len(tags.classes) - (tags.stated != 0).sum(axis=1)
-    return (tags.stated == ABSENT).sum(axis=1) + unstated * (tags.rest == ABSENT) == len(tags.classes)

@@ -39,10 +39,11 @@ class TrainingHashes:
     whole: bool = True  # whether all training images are known
 
     @classmethod
-    def of(cls, images: Images, learned: np.ndarray | None, boxes: Boxes) -> "TrainingHashes":
+    def of(cls, images: Images, learned: np.ndarray | None, boxes: Boxes, earlier: np.ndarray) -> "TrainingHashes":
+        """`earlier` are the hashes of the images behind the model that training went on from."""
         digests = _original_digests(images)
-        hashes = _image_hashes(images, digests)
-        return cls(np.unique(hashes if learned is None else hashes[learned]), np.unique(_box_hashes(digests, boxes)))
+        hashes = _image_hashes(images, digests)[slice(None) if learned is None else learned]
+        return cls(np.union1d(hashes, earlier), np.unique(_box_hashes(digests, boxes)))
 
     def save(self, model: Path) -> None:
         (model / FILE).write_bytes(save({"images": self.images, "boxes": self.boxes}))
@@ -84,7 +85,7 @@ class TrainingHashes:
 
     def new_images(self, data: Dataset) -> Dataset:
         """The data without the training images, which count as skipped."""
-        learned = np.isin(_image_hashes(data.images, _original_digests(data.images)), self.images).any(axis=1)
+        learned = np.isin(image_hashes(data.images), self.images).any(axis=1)
         if learned.all():
             raise UserError(
                 f"The model learned from all {len(learned):,} of these images, so their scores would mislead: "
@@ -120,6 +121,11 @@ def _refuse_own(own: np.ndarray, data: Dataset) -> None:
             f"{own.sum():,} of the {len(own):,} ground-truth boxes are this model's own, as in an export of its "
             "results: score it against boxes that a person drew."
         )
+
+
+def image_hashes(images: Images) -> np.ndarray:
+    """[images, 2] uint64: each one's own, and its video's or again its own."""
+    return _image_hashes(images, _original_digests(images))
 
 
 def _original_digests(images: Images) -> list[str]:

@@ -29,7 +29,9 @@ def publish(results: Results, out: Path, model: Model | None, exports: Exports, 
         if model:
             model.save(draft / folder.MODEL)
             found = results.boxes.without(results.data.drawn)
-            TrainingHashes.of(results.data.images, results.learned, found).save(draft / folder.MODEL)
+            TrainingHashes.of(results.data.images, results.learned, found, results.earlier).save(draft / folder.MODEL)
+        if results.trial:
+            results.trial.save(draft / folder.MODEL)
         if not results.foreign:
             write_boxes(results, draft / folder.BOXES)
         write_images_table(results, draft / folder.IMAGES)

@@ -12,6 +12,7 @@ from lcl_torch.data.dataset import Dataset
 from lcl_torch.evaluation.held_out import HeldOut
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.localizers.base import Category
+from lcl_torch.outputs.trial import Trial
 from lcl_torch.structures.boxes import Boxes
 
 Pair = tuple[int, ...]  # an image and a class
@@ -37,6 +38,8 @@ class Findings:
     proposals: Callable[[int], np.ndarray] | None = None  # an image's candidate boxes [R, 4], the likeliest first
     steerable: bool = False  # whether a choice among the categories would teach the localizer
     held_out: HeldOut | None = None
+    trial: Trial | None = None
+    earlier: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # the image hashes of `start_from`
 
 
 @dataclass(frozen=True, kw_only=True)

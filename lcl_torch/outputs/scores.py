@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 GROUPS = {
+    "held_out/recognition": "held out, tags",
+    "held_out/pass_or_fail": "held out, images",
+    "held_out": "held out, boxes",
     "localizer": "localizer",
     "detector": "detector",
     "detector/recognition": "whole images",
-    "audit/recognition": "held-out tags",
+    "audit/recognition": "audit's probes",
 }
 NAMES = {
     "corloc": "CorLoc",
@@ -17,6 +20,7 @@ NAMES = {
     "ap50": "AP50",
     "ap75": "AP75",
     "f1": "F1",
+    "auroc": "AUROC",
 }
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+from lcl_torch.data.wording import some
+from lcl_torch.evaluation.diagnosis import RELIABLE, VERDICTS
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.scores import list_scores
@@ -14,8 +16,12 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
     seconds = sum(stage["seconds"] for stage in results.metrics["stages"].values())
     done = f"Scored {len(results.all_boxes)}" if results.foreign else f"Found {len(results.boxes)}"
     lines = [f"{done} boxes in {len(results.data.images)} images, in {seconds:.0f} s."]
+    before = {score.key: f" (was {score.mean:.1f})" for score in list_scores(results.metrics.get("start", {}))}
     for group, scores in groupby(list_scores(results.metrics), key=lambda score: score.group):
-        lines.append(f"  {group + ':':<17}" + ", ".join(f"{score.name} {score.mean:.1f}" for score in scores))
+        figures = (f"{score.name} {score.mean:.1f}{before.get(score.key, '')}" for score in scores)
+        lines.append(f"  {group + ':':<18}" + ", ".join(figures))
+    lines += _verdicts(results.metrics.get("verdicts", {}))
+    lines += [f"Warning: {warning}" for warning in results.metrics.get("warnings", ())]
     if results.data.skipped:
         lines.append(f"Skipped {len(results.data.skipped)} file(s): see {out / folder.SKIPPED}")
     if results.suspect:
@@ -32,3 +38,11 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
     }
     lines += [f"  {name:<14}{what}".rstrip() for name, what in about.items() if (out / name).exists()]
     return printable("\n".join(lines))
+
+
+def _verdicts(verdicts: dict[str, dict[str, str]]) -> list[str]:
+    """Classes that have the same to be said of them share a line."""
+    classes: dict[tuple[str, str], list[str]] = {}
+    for name, own in sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1]["verdict"])):
+        classes.setdefault((own["verdict"], "" if own["verdict"] == RELIABLE else own["next_step"]), []).append(name)
+    return [f"{verdict.capitalize()}: {some(names)}. {step}".rstrip() for (verdict, step), names in classes.items()]

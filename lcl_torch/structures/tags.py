@@ -90,6 +90,12 @@ class Tags:
         overridden = (self.stated[np.flatnonzero(by_default)] != 0).sum(axis=0)
         return by_default.sum() - overridden + (self.stated == ABSENT).sum(axis=0)
 
+    @cached_property
+    def empty(self) -> np.ndarray:
+        """[images] bool: every class is known to be absent."""
+        unstated = len(self.classes) - (self.stated != 0).sum(axis=1)
+        return (self.stated == ABSENT).sum(axis=1) + unstated * (self.rest == ABSENT) == len(self.classes)
+
     def images_without(self, label: int) -> np.ndarray:
         """The images in which the class is known to be absent."""
         return np.flatnonzero(self.state_of(np.arange(len(self)), np.full(len(self), label)) == ABSENT)

@@ -58,7 +58,7 @@ class Composer:
     def __init__(self, images: Images, examples: Examples, grid: tuple[int, int], stride: int) -> None:
         """`grid` is the rows and columns of a composite's patches."""
         self.images, self.examples, self.grid, self.stride = images, examples, grid, stride
-        self.tags, self.cutouts = examples.tags, examples.cutouts
+        self.cutouts = examples.cutouts
         self.extents, odds, small_odds = {}, [], []  # extents: the least and the greatest at which a class is pasted
         for label, own in examples.extents.items():
             self.extents[label] = np.minimum(EXTENTS, np.quantile(own, [0.25, 0.9]) * [0.7, MOST_ENLARGED])
@@ -78,7 +78,8 @@ class Composer:
             quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
             tiles, chosen = [(quarter, rng.choice(labels)) for quarter in quarters], chosen[1:]
         for tile, label in tiles:
-            image = rng.choice(self.tags.images_of[label] if rng.random() < OWN_CLASS_SHARE else len(self.tags))
+            own_class = rng.random() < OWN_CLASS_SHARE
+            image = rng.choice(self.examples.images_of[label] if own_class else self.examples.images)
             self._lay_backdrop(canvas, int(image), tile, rng)
         for label in chosen:
             self._paste_group(canvas, label, self.extents[label], rng)

@@ -5,6 +5,7 @@ A fragment or a merged crowd still shows what its class looks like, but its box 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class Examples:
     cutouts: dict[int, np.ndarray]  # for each class [n, 2]: an image, and one of its instances
     extents: dict[int, np.ndarray]  # for each class [n]: the cut-outs' long sides, as shares of their images'
     drawn: np.ndarray  # the images with a drawn box
+    images: np.ndarray  # those that may be shown, sorted
 
     @classmethod
     def choose(cls, found: Sequence[Instances], tags: Tags, sizes: np.ndarray) -> Self:
@@ -56,7 +58,22 @@ class Examples:
         cutouts = {int(label[own[0]]): np.stack([image[own], number[own]], axis=1) for own in kept}
         good = min(GOOD_QUALITY, float(np.quantile(merit, 1 - FULLY_WEIGHTED_SHARE)))
         extents = {int(label[own[0]]): extent[own] for own in kept}
-        return cls(found, tags, masked, good, cutouts, extents, np.array(drawn, np.int64))
+        return cls(found, tags, masked, good, cutouts, extents, np.array(drawn, np.int64), np.arange(len(tags)))
+
+    def within(self, images: np.ndarray) -> Self:
+        """Those in some of the images, which keep their numbers."""
+        kept = {label: rows for label, own in self.cutouts.items() if (rows := np.isin(own[:, 0], images)).any()}
+        cutouts, extents = ({label: own[label][kept[label]] for label in kept} for own in (self.cutouts, self.extents))
+        return replace(self, cutouts=cutouts, extents=extents, images=images)
+
+    @cached_property
+    def images_of(self) -> list[np.ndarray]:
+        """For each class, those of `images` in which it is present."""
+        return [self.images[own] for own in self.tags.select(self.images).images_of]
+
+    @property
+    def all_extents(self) -> np.ndarray:
+        return np.concatenate(list(self.extents.values()))
 
     def objects(self, image: int, most: int = MOST_OBJECTS) -> Instances:
         """The image's instances that are worth teaching, with their loss weights."""

@@ -30,11 +30,12 @@ class Mosaics:
     examples: Examples
     grid: tuple[int, int]  # a mosaic's rows and columns of patches
     stride: int
+    view: int  # the long side at which the backbone sees a whole image
 
     def compose(self, rng: np.random.Generator) -> tuple[np.ndarray, Arrays]:
         """A mosaic's pixels [height, width, 3], and its scene with the images that it shows, `backdrops`."""
         size = np.array(self.grid[::-1]) * self.stride
-        extent = rng.choice(self.examples.extents[self._label(rng)]) * size.max()
+        extent = rng.choice(self.examples.extents[self._label(rng)]) * self.view
         cells = np.clip(size / (ROOM * extent) * rng.uniform(1, 1.5), 1, rng.integers(2, MOST_CELLS + 1)).astype(int)
         edges = [
             (np.arange(count + 1) + np.pad(rng.uniform(-0.2, 0.2, count - 1), 1)) * side / count
@@ -42,7 +43,7 @@ class Mosaics:
         ]
         canvas, parts, shown = Image.new("RGB", tuple(size)), [], []
         for (left, right), (top, bottom) in product(*(pairwise(own.round().astype(int).tolist()) for own in edges)):
-            image, pixels, objects = self._crop(np.array([right - left, bottom - top]), size.max(), rng)
+            image, pixels, objects = self._crop(np.array([right - left, bottom - top]), rng)
             canvas.paste(pixels, (left, top))
             parts.append(replace(objects, boxes=objects.boxes + np.tile([left, top], 2)))
             shown.append(image)
@@ -53,16 +54,16 @@ class Mosaics:
         odds = np.sqrt([len(own) for own in self.examples.cutouts.values()])
         return int(rng.choice(list(self.examples.cutouts), p=odds / odds.sum()))
 
-    def _crop(self, cell: np.ndarray, view: int, rng: np.random.Generator) -> tuple[int, Image.Image, Instances]:
-        """An image, a part of it of the size `cell`, and the objects in that. `view` is the backbone's long side."""
+    def _crop(self, cell: np.ndarray, rng: np.random.Generator) -> tuple[int, Image.Image, Instances]:
+        """An image, a part of it of the size `cell`, and the objects in that."""
         if rng.random() < ANYWHERE_SHARE:
-            image = int(rng.integers(len(self.images)))
+            image = int(rng.choice(self.examples.images))
             box = np.tile(rng.random(2) * self.images.sizes[image], 2)
         else:
             image, number = rng.choice(self.examples.cutouts[self._label(rng)]).tolist()
             box = self.examples.found[image].boxes[number]
         size = self.images.sizes[image]
-        zoom = view / size.max() * np.exp(rng.uniform(*np.log(ZOOMS)))
+        zoom = self.view / size.max() * np.exp(rng.uniform(*np.log(ZOOMS)))
         fitting = (cell / (box[2:] - box[:2]).clip(1)).min() * rng.uniform(0.6, 0.95)
         scale = max(min(zoom, fitting), (cell / size).max())  # the object fits in the cell, which the image fills
         span = np.minimum(cell / scale, size)

@@ -59,6 +59,15 @@ class HeadNetwork(nn.Module):
             nn.init.normal_(layer.weight, std=0.001)
         nn.init.constant_(self.classify.bias, math.log(PRIOR / (1 - PRIOR)))
 
+    def inherit(self, other: "HeadNetwork", labels: Sequence[int]) -> None:
+        """Take the weights of a head of the same shape. `labels` has each class's number there, or -1 for a new one."""
+        weights, own = other.state_dict(), self.state_dict()
+        source = torch.tensor(labels).to(self.mean.device)
+        for name in ("classify.weight", "classify.bias", "classify_token.weight"):
+            known = (source >= 0).reshape(-1, *[1] * (own[name].ndim - 1))
+            weights[name] = torch.where(known, weights[name][source], own[name])
+        self.load_state_dict(weights)
+
     def hidden_matrices(self) -> list[Tensor]:
         """The weights that lead to its channels, not to its outputs."""
         named = self.named_parameters()

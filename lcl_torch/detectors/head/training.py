@@ -1,8 +1,11 @@
-"""Train the head on the found objects and on composites of them: copy-paste where there are masks, else mosaics."""
+"""Train the head on the found objects and on composites of them: copy-paste where there are masks, else mosaics.
 
-from collections.abc import Iterator, Sequence
+With held-out images it is trained in two turns: a trial without them, which they can score, and then on from that with
+all. The turns share the steps and the composites, so the trial costs nothing.
+"""
+
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,10 +13,9 @@ import torch
 from torch import Tensor
 
 from lcl_torch.detectors.head.batches import Batch, Batches
-from lcl_torch.detectors.head.copy_paste import Composer
+from lcl_torch.detectors.head.composites import make_composites
 from lcl_torch.detectors.head.detector import Decoding, HeadDetector
 from lcl_torch.detectors.head.examples import Examples
-from lcl_torch.detectors.head.mosaics import Mosaics
 from lcl_torch.detectors.head.network import HeadNetwork
 from lcl_torch.detectors.head.targets import head_losses
 from lcl_torch.errors import UserError, require_at_least
@@ -22,11 +24,7 @@ from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.statistics import token_moments
 from lcl_torch.learners.network import NetworkLearner
 from lcl_torch.localizers.base import Localization
-from lcl_torch.runtime.cache import check_room
-from lcl_torch.runtime.prefetch import in_chunks, prefetch
-from lcl_torch.runtime.records import Records
 from lcl_torch.runtime.stage import Stage
-from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.tags import Tags
 
 # What `auto` means. The work follows the number of tags, counting no class beyond a limit.
@@ -40,6 +38,10 @@ MOST_HALO_SHARE = 0.03  # of the typical object's long side: tiny ones would not
 # A teacher's fewest composites and steps, within these ranges and unless the head itself has fewer. With less, it
 # boxes parts of large objects.
 TEACHER_PER_CLASS, TEACHER_COMPOSITES, TEACHER_STEPS = 30, (300, 600), (400, 600)
+TRIAL_SHARE = 0.6  # of the steps
+START_SHARE = 0.3  # of the composites and steps that `auto` gives, when going on from a trained head
+# Without masks, the head sees windows: this many times as long as nearly all objects, and of at least so many patches.
+WINDOW_ROOM, NEARLY_ALL, SMALLEST_WINDOW = 2, 0.9, 20
 
 
 class Schedule(NamedTuple):
@@ -52,6 +54,14 @@ class Schedule(NamedTuple):
             return max(round(share * full), min(full, int(np.clip(TEACHER_PER_CLASS * classes, *fewest))))
 
         return Schedule(part(self.composites, TEACHER_COMPOSITES), part(self.steps, TEACHER_STEPS), self.batch_size)
+
+
+class Start(NamedTuple):
+    """A trained head to go on from."""
+
+    network: HeadNetwork
+    labels: list[int]  # each class's number in it, or -1
+    size: int  # of its input
 
 
 @dataclass(frozen=True)
@@ -93,15 +103,16 @@ class HeadTrainer:
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return [backbone]
 
-    def schedule(self, tags: Tags) -> Schedule:
+    def schedule(self, tags: Tags, share: float = 1) -> Schedule:
+        """`share` scales what is left to `auto`."""
         counted = int(np.bincount(tags.pairs[:, 1]).clip(max=TAGS_PER_CLASS).sum())
         most = np.clip(self.composites_per_class * max(5, len(tags.classes)), FEWEST_COMPOSITES, MOST_COMPOSITES)
         composites = int(np.clip(counted, FEWEST_COMPOSITES, most)) if self.composites == "auto" else self.composites
         items = self.epochs * (counted + composites)
         fitting = np.clip(2 ** np.ceil(np.log2(max(1, items / ENOUGH_STEPS))), SMALLEST_BATCH, LARGEST_BATCH)
         size = int(fitting) if self.batch_size == "auto" else self.batch_size
-        steps = max(FEWEST_STEPS, round(items / size)) if self.steps == "auto" else self.steps
-        return Schedule(composites, steps, size)
+        steps = round(share * max(FEWEST_STEPS, items / size)) if self.steps == "auto" else self.steps
+        return Schedule(round(share * composites) if self.composites == "auto" else composites, steps, size)
 
     def input_size(self, examples: Examples, backbone: Backbone) -> int:
         """`backbone.size`, enlarged if some of the classes are small at it. Masks come from that size, and keep it."""
@@ -115,32 +126,61 @@ class HeadTrainer:
         self, features: FeatureBank, tags: Tags, found: Localization, stage: Stage, as_teacher: bool = False
     ) -> HeadDetector:
         """A teacher for self-training gets only `draft_share` of the composites and steps."""
+        return self.train_in_turns(features, tags, found, stage, np.empty(0, np.int64), None, as_teacher)[1]
+
+    def train_in_turns(
+        self,
+        features: FeatureBank,
+        tags: Tags,
+        found: Localization,
+        stage: Stage,
+        held_out: np.ndarray,
+        start: Start | None,
+        as_teacher: bool = False,
+    ) -> tuple[HeadDetector | None, HeadDetector]:
+        """The trial, which has not seen `held_out`, and the detector. A trial needs objects there and elsewhere."""
         if not len(tags.pairs):
             raise UserError("Every tag was judged wrong, so the detector has nothing to learn from.")
         examples = Examples.choose(found.instances, tags, features.images.sizes)
-        features = features.resized(self.input_size(examples, features.backbone))
+        features = features.resized(start.size if start else self.input_size(examples, features.backbone))
         features.prepare([features.backbone])
-        schedule, moments = self.schedule(tags), token_moments(features, stage, self.layers)
+        schedule = self.schedule(tags, START_SHARE if start else 1)
         count, steps, size = schedule.of_teacher(self.draft_share, len(tags.classes)) if as_teacher else schedule
-        network = self._network(moments, len(tags.classes), stage)
-        composites = make_composites(features, examples, count, stage)
-        batches = Batches(features, examples, (composites, count), stage, size, self.layers, self.dropout)
+        network = self._network(token_moments(features, stage, self.layers), len(tags.classes), stage)
+        if start:
+            network.inherit(start.network, start.labels)
+
+        first, rest = examples.within(np.setdiff1d(examples.images, held_out)), examples.within(held_out)
+        in_turns = bool(first.cutouts and rest.cutouts) and steps > 1
+        early = round(count * len(first.images) / len(tags)) if in_turns else count
+        parts = [(first, early), (rest, count - early)] if in_turns else [(examples, count)]
+        patches = features.backbone.settings.size / features.backbone.stride
+        room = 1 if examples.masked else WINDOW_ROOM * np.quantile(examples.all_extents, NEARLY_ALL)
+        window = max(SMALLEST_WINDOW, int(np.ceil(room * patches)))
+        composites = make_composites(features, parts, window, stage)
+        halo = min(Decoding.halo, MOST_HALO_SHARE * float(np.median(examples.all_extents)) * patches)
+
+        def turn(title: str, shown: Examples, count: int, steps: int, stage: Stage) -> HeadDetector:
+            batches = Batches(features, shown, (composites, count), stage, size, self.layers, self.dropout, window)
+            # Muon fits its examples far more closely. In a teacher that would keep the localizer's merged crowds.
+            self._fit(title, network, batches, steps, [] if as_teacher else network.hidden_matrices())
+            return HeadDetector(features.backbone, deepcopy(network), Decoding(halo=halo if examples.masked else 0))
+
+        trial_steps = round(TRIAL_SHARE * steps) if in_turns else 0
+        trial = turn("trial head", first, early, trial_steps, stage.then("trial")) if in_turns else None
+        title = "teacher head" if as_teacher else "detection head"
+        return trial, turn(title, examples, count, steps - trial_steps, stage)
+
+    def _fit(self, title: str, network: HeadNetwork, batches: Batches, steps: int, by_muon: list[Tensor]) -> None:
+        hardware = batches.stage.hardware
 
         def losses(batch: Batch) -> dict[str, Tensor]:
-            with stage.hardware.autocast():
+            with hardware.autocast():
                 dense = network(batch.tokens, batch.keep)
-            return head_losses(dense, batch.targets, batch.tokens, size)
+            return head_losses(dense, batch.targets, batch.tokens, batches.size)
 
-        # Muon fits its examples far more closely. In a teacher that would keep the localizer's merged crowds.
-        by_muon = [] if as_teacher else network.hidden_matrices()
-        learner = NetworkLearner(
-            network, losses, steps, self.learning_rate, self.weight_decay, by_muon, stage.hardware.dtype
-        )
-        stage.fit("teacher head" if as_teacher else "detection head", learner, steps, batches.draw, batches.load)
-        patches = features.backbone.settings.size / features.backbone.stride
-        typical = float(np.median(np.concatenate(list(examples.extents.values())))) * patches
-        halo = min(Decoding.halo, MOST_HALO_SHARE * typical) if examples.masked else 0
-        return HeadDetector(features.backbone, network, Decoding(halo=halo))
+        learner = NetworkLearner(network, losses, steps, self.learning_rate, self.weight_decay, by_muon, hardware.dtype)
+        batches.stage.fit(title, learner, steps, batches.draw, batches.load)
 
     def _network(self, moments: dict[str, tuple[Tensor, Tensor]], classes: int, stage: Stage) -> HeadNetwork:
         with torch.random.fork_rng(devices=[]):
@@ -149,24 +189,3 @@ class HeadTrainer:
             network = HeadNetwork(widths, classes, self.channels, self.dilations).to(stage.hardware.device)
         network.mean, network.std = (torch.cat(values) for values in zip(*moments.values(), strict=True))
         return network
-
-
-def make_composites(features: FeatureBank, examples: Examples, count: int, stage: Stage) -> Records:
-    """Each composite's tokens and scene. They have the shape of the set's typical image, within reason."""
-    backbone, sizes = features.backbone, features.images.sizes
-    shape = np.array([np.median(sizes[:, 0] / sizes[:, 1]).clip(1 / 3, 3), 1])
-    rows, columns = backbone.grids(shape).tolist()
-    composer = (Composer if examples.masked else Mosaics)(features.images, examples, (rows, columns), backbone.stride)
-
-    def compose(number: int) -> tuple[np.ndarray, Arrays]:
-        return composer.compose(stage.rng("composite", int(number)))
-
-    def compute(chunks: Sequence[np.ndarray]) -> Iterator[list[Arrays]]:
-        needed = backbone.stored_bytes(shape[None]) * sum(map(len, chunks)) * stage.engine.world_size
-        check_room(stage.path("composites"), needed, "composites", "choose another out, or fewer detector.composites")
-        ahead = partial(prefetch, compose, threads=stage.hardware.loaders, ahead=2 * backbone.chunk_size)
-        for made in in_chunks(ahead, chunks):
-            pixels, scenes = zip(*made, strict=True)
-            yield [tokens | scene for tokens, scene in zip(backbone.compute(pixels), scenes, strict=True)]
-
-    return stage.stream("composites", np.arange(count), compute, backbone.chunk_size)

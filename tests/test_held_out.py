@@ -1,0 +1,179 @@
+"""The trial: which images it is kept from, and the scores, thresholds and verdicts that they give."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+import lcl_torch
+from lcl_torch.detectors.head import training
+from lcl_torch.detectors.head.batches import Batches
+from lcl_torch.detectors.head.examples import Examples
+from lcl_torch.detectors.operating_point import OperatingPoint
+from lcl_torch.errors import UserError
+from lcl_torch.evaluation.held_out import auroc, hold_out
+from lcl_torch.outputs.leakage import TrainingHashes
+from lcl_torch.outputs.trial import Trial
+from lcl_torch.structures.instances import Instances
+from lcl_torch.structures.tags import Tags
+from tests.conftest import TINY
+
+QUICK = TINY | {"report": False, "audit": "none"}
+
+
+def metrics_of(run):
+    return json.loads((run / "metrics.json").read_bytes())
+
+
+@given(st.integers(0, 10**6), st.integers(20, 300), st.integers(1, 8), st.floats(0.1, 0.5))
+def test_whole_allowed_groups_are_held_out_and_every_class_keeps_an_image(seed, count, classes, share):
+    rng = np.random.default_rng(seed)
+    present = rng.random((count, classes)) < rng.random(classes) ** 2
+    tags = Tags.from_pairs(list("abcdefgh")[:classes], count, *present.nonzero())
+    tags, allowed = replace(tags, group=rng.integers(count, size=count)), rng.random(count) < 0.9
+    held = np.isin(np.arange(count), hold_out(tags, share, allowed, rng.permutation(count)))
+    assert allowed[held].all() and not set(tags.group[held]) & set(tags.group[~held])
+    assert (present[~held].any(axis=0) == present.any(axis=0)).all()
+
+
+def test_each_class_and_the_empty_images_give_their_share_and_a_large_set_less():
+    def held(sizes):
+        label = np.repeat([0, 1, 2], sizes)
+        tags = Tags.from_pairs("ab", len(label), np.flatnonzero(label < 2), label[label < 2])
+        return np.bincount(label[hold_out(tags, 1 / 3, np.ones(len(label), bool), np.arange(len(label)))]).tolist()
+
+    assert held([90, 9, 30]) == [30, 3, 10]
+    assert held([6000, 3000, 1000]) == [300, 150, 50]
+    assert held([6, 6, 30]) == []
+
+
+def test_auroc_counts_ties_half():
+    assert auroc(np.array([0.0, 0.5, 0.9]), np.array([0.0, 0.6])) == pytest.approx((0.5 + 1 + 2) / 6)
+
+
+def test_the_operating_point_holds_on_new_scores():
+    rng, recalls, alarms = np.random.default_rng(0), [], []
+    for _ in range(300):
+        tagged, empty = rng.uniform(0.3, 0.9, 39), rng.uniform(0.1, 0.5, 19)
+        recalls.append((0.9 - OperatingPoint(0.9).threshold(tagged, empty, 0.01)[0]) / 0.6)
+        alarms.append((0.5 - OperatingPoint(None, 0.1).threshold(tagged, empty, 0.01)[0]) / 0.4)
+    assert np.mean(recalls) == pytest.approx(0.9, abs=0.01) and np.mean(alarms) == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("point", "lowest", "said"),
+    [
+        (OperatingPoint(0.99), 0.4, "needs 99 held-out images with a tag, and there are 20"),
+        (OperatingPoint(None, 0.01), 0.4, "needs 99 held-out images that show no class"),
+        (OperatingPoint(0.95, 0.05), 0.4, "cannot both be met"),
+        (OperatingPoint(0.95), 0, "cannot be reached"),
+    ],
+)
+def test_an_operating_point_says_what_the_data_cannot_support(point, lowest, said):
+    _, (warning,) = point.threshold(np.linspace(lowest, 0.9, 20), np.linspace(0.1, 0.5, 20), 0.01)
+    assert said in warning
+
+
+def test_the_trial_is_shown_no_held_out_image_and_the_detector_is(demo, tmp_path, monkeypatch):
+    shown, load, turns = [], Batches.load, training.HeadTrainer.train_in_turns
+
+    def watch_load(self, items, step):
+        made = self.composites.each(items[items >= len(self.tags)] - len(self.tags))
+        shown.append((self.stage.name, {*items[items < len(self.tags)], *(i for m in made for i in m["backdrops"])}))
+        return load(self, items, step)
+
+    def watch_turns(self, features, tags, found, stage, held_out, start):
+        held.update(held_out)
+        return turns(self, features, tags, found, stage, held_out, start)
+
+    held = set()
+    monkeypatch.setattr(Batches, "load", watch_load)
+    monkeypatch.setattr(training.HeadTrainer, "train_in_turns", watch_turns)
+    run = lcl_torch.train(demo, out=tmp_path / "run", target_recall=0.8, **QUICK)
+    trial, final = (set().union(*(own for name, own in shown if name == turn)) for turn in ("trial", "detector"))
+    assert len(shown) == TINY["detector.steps"] and trial and not trial & held and final & held
+
+    metrics, model = metrics_of(run), json.loads((run / "model/model.json").read_bytes())
+    assert metrics["held_out"]["images"] == len(held) and set(metrics["verdicts"]) == set(model["classes"])
+    assert len(set(model["thresholds"])) == 1 and metrics["held_out"]["pass_or_fail"]["recall"]["share"] >= 80
+
+
+def test_a_window_keeps_tokens_owners_and_boxes_together(demo_features, demo_data, stage):
+    tags, sizes = demo_data.tags, demo_data.images.sizes
+    labels = [np.flatnonzero(row == 1)[:1] for row in tags.states(np.arange(len(tags)))]
+    found = [
+        Instances([np.tile(size, 2) * [0.6, 0.6, 0.8, 0.8]] * len(own), own, [1] * len(own))
+        for size, own in zip(sizes, labels, strict=True)
+    ]
+    image, examples = tags.pairs[:1, 0], Examples.choose(found, tags, sizes)
+    whole, small = (
+        Batches(
+            demo_features,
+            examples,
+            (training.make_composites(demo_features, [], 6, stage), 0),
+            stage,
+            1,
+            ["last"],
+            0,
+            side,
+        )
+        for side in (99, 6)
+    )
+    full, seen = whole.load(image, 0), 0
+    for step in range(10):
+        part = small.load(image, step)
+        assert part.targets.label.shape == (1, 6, 6)
+        for row, column in (part.targets.label[0] >= 0).nonzero().tolist():
+            shift = full.targets.boxes[full.targets.label >= 0][0] - part.targets.boxes[0, row, column]
+            left, top = shift[:2].round().int().tolist()
+            assert torch.equal(part.tokens.layer()[0, row, column], full.tokens.layer()[0, row + top, column + left])
+            seen += 1
+    assert seen
+
+
+def test_start_from_goes_on_and_keeps_the_old_trial_s_images_out_of_its_scores(tiny_run, demo, tmp_path, capsys):
+    still = {"detector.learning_rate": 0, "seed": 5}
+    run = lcl_torch.train(demo, out=tmp_path / "run", start_from=tiny_run, **QUICK | still)
+    old, new = Trial.read(tiny_run / "model"), Trial.read(run / "model")
+    assert set(old.seen) <= set(new.seen) < set(TrainingHashes.read(run).images)
+    weights = load_file(run / "model/detector.safetensors")
+    assert all(np.array_equal(weights[name], old.weights[name]) for name in weights)
+    assert metrics_of(run)["start"]["held_out"] == metrics_of(tiny_run)["held_out"]
+    assert "(was " in capsys.readouterr().out
+
+
+def test_start_from_a_model_without_a_trial_maps_its_classes_and_scores_nothing(tiny_run, demo, tmp_path):
+    model = shutil.copytree(tiny_run / "model", tmp_path / "old", ignore=shutil.ignore_patterns("trial.*"))
+    described = json.loads((model / "model.json").read_bytes())
+    first, _, *rest = described["classes"]
+    (model / "model.json").write_text(json.dumps(described | {"classes": ["gone", first.upper(), *rest]}))
+    run = lcl_torch.train(demo, out=tmp_path / "run", start_from=model, **QUICK | {"detector.learning_rate": 0})
+    old, new = (load_file(own / "detector.safetensors")["classify.weight"] for own in (model, run / "model"))
+    assert torch.equal(new[0], old[1]) and not (new[1] == old).all(dim=1).any()
+    lost, unscored = metrics_of(run)["warnings"]
+    assert "no longer finds gone" in lost and "no held-out scores" in unscored and "held_out" not in metrics_of(run)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"target_recall": 95}, "not a share"),
+        ({"held_out": 0.9}, "from 0 to 0.5"),
+        ({"target_recall": 0.9, "min_score": 0.3}, "each sets the threshold"),
+        ({"target_recall": 0.9, "held_out": 0}, "needs held-out scores"),
+        ({"start_from": True, "detector.channels": 32}, "detector.channels=128"),
+        ({"start_from": True, "tile": 64}, "tile=null"),
+        ({"start_from": ""}, "start_from is empty"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_before_any_work(settings, said, tiny_run, demo, tmp_path):
+    settings = {name: tiny_run if value is True else value for name, value in settings.items()}
+    with pytest.raises(UserError, match=said):
+        lcl_torch.train(demo, out=tmp_path / "run", **QUICK | settings)
+    assert not (tmp_path / "run").exists()
