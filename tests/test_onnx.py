@@ -17,6 +17,7 @@ from PIL import Image
 
 import lcl_torch
 from lcl_torch.data.images import Images
+from lcl_torch.detectors.head import training
 from lcl_torch.ops.boxes import vote_after_nms, vote_and_suppress
 from lcl_torch.outputs.exports import export, onnx_export
 from lcl_torch.outputs.exports.onnx_check import onnx_boxes, open_session
@@ -25,7 +26,7 @@ from lcl_torch.tiles.detection import predict_whole
 from lcl_torch.tiles.grid import cut_tiles
 from lcl_torch.tiles.seams import join_one_image, join_tiles
 from tests.conftest import ROOT, TINY
-from tests.outputs_support import found, read_json
+from tests.outputs_support import found, read_json, rows_of, run_command
 from tests.test_stored_models import STORED, rebuild
 
 EXACT = onnx_export.TOLERANCES["onnx"]
@@ -47,7 +48,11 @@ def traced_once():
 
 @pytest.fixture(scope="module")
 def run(demo, tmp_path_factory, traced_once):
-    return lcl_torch.train(demo, out=tmp_path_factory.mktemp("onnx") / "run", export=["onnx", "onnx_int8"], **TINY)
+    """Its head has enlarged its input, so that the model's size is not that of the run's settings."""
+    out, settings = tmp_path_factory.mktemp("onnx") / "run", TINY | {"detector.enlarge": 1.25}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "ENOUGH_PATCHES", 99)
+        return lcl_torch.train(demo, out=out, export=["onnx", "onnx_int8"], **settings)
 
 
 @cache
@@ -81,6 +86,18 @@ def test_the_file_keeps_its_contract(run, name):
     assert classes == read_json(run / "model/model.json")["classes"]
     assert read_json(run / "export" / name / "check.json")["matched"] > 0
     assert str(ROOT).encode() not in content and sys.prefix.encode() not in content
+
+
+def test_an_enlarged_model_finds_what_it_found_in_training(run, demo, tmp_path):
+    assert read_json(run / "model/model.json")["backbone"]["size"] == 160 != TINY["backbone.size"]
+    name, label, *box = rows_of(run / "boxes.json")[0]
+    shared = [f"run={run}", "min_score=0", "report=false", "cache=none"]
+    assert run_command("predict", *shared, f"images={demo / name}", f"out={tmp_path / 'found'}") == 0
+    assert run_command("evaluate", *shared, f"data.path={demo}", "data.split=train", f"out={tmp_path / 'scores'}") == 0
+    (own,) = lcl_torch.load(run).predict(demo / name, min_score=0)
+    rows = [row for out in ("found", "scores") for row in rows_of(tmp_path / out / "boxes.json")]
+    best = [next(row[2:] for row in rows if row[:2] == (file, label)) for file in (name, name.rpartition("/")[2])]
+    np.testing.assert_allclose([*best, own.boxes[own.labels.index(label)]], [box] * 3, atol=0.1)
 
 
 def test_the_int8_file_is_smaller(run):
