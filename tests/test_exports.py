@@ -88,6 +88,17 @@ def test_pycocotools_reads_the_coco_export(exported):
     assert_same_boxes([(Image.open(exported / "coco/images" / name).width, *rest) for name, *rest in rows])
 
 
+def test_the_exports_have_what_datumaro_needs(exported, tmp_path):
+    assert json.loads((exported / "voc/VOCdevkit/VOC2012/dataset_meta.json").read_text()) == {"labels": CLASSES}
+    coco = shutil.copytree(exported / "coco", tmp_path / "coco")
+    text = (coco / "annotations.json").read_text()
+    assert (coco / "annotations/instances_default.json").read_text() == text
+    assert not DataSource(str(coco)).read("train").skipped
+    (coco / "annotations.json").write_text(text.replace('"iscrowd": 0', '"iscrowd": 1'))
+    with pytest.raises(lcl_torch.UserError, match="several COCO files"):
+        DataSource(str(coco)).read("train")
+
+
 def test_torchvision_reads_the_voc_export(exported):
     from torchvision.datasets import VOCDetection
 

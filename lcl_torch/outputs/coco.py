@@ -49,6 +49,7 @@ def _annotation(number: int, image: int, box: Box) -> dict[str, object]:
         "bbox": [left, top, width, height],
         "area": round(width * height, 2),
         "iscrowd": 0,
+        "segmentation": [],  # Datumaro warns of each box without it
         "score": round(box.score, 5),
         **{key: value for key, value in doubts.items() if value is not None},
     }

@@ -18,7 +18,7 @@ from lcl_torch.errors import UserError
 # Files that hold neither images nor tags.
 PAPERWORK = re.compile(
     r"(.*/)?((read[ _]?me|licen[cs]e|copying|citation|changelog)[^/]*|thumbs\.db|desktop\.ini"
-    r"|[^/]*\.(md|py|sh|m|ipynb))",
+    r"|dataset_meta\.json|[^/]*\.(md|py|sh|m|ipynb))",
     re.IGNORECASE,
 )
 WITH_VIDEOS = ("folders", "table", "lists", "camtrap_dp", "coco")  # the layouts that can tag a whole video

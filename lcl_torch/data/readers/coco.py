@@ -1,5 +1,6 @@
 """COCO: one JSON file of images, categories and annotations for each split. COCO Camera Traps too."""
 
+import filecmp
 import re
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,17 @@ from lcl_torch.data.wording import counted
 from lcl_torch.structures.tags import ABSENT, UNKNOWN
 
 MOST_FILES = 50  # more JSON files than this are one for each image, which is not COCO
+EXPORTED = ("annotations.json", "annotations/instances_default.json")  # `export=coco` writes the same to both
 
 
 def _files(path: Path) -> list[Path]:
     folder = child_named(path, "annotations")
     files = with_suffix(path, ".json") + (with_suffix(folder, ".json") if folder and folder.is_dir() else [])
-    files = [file for file in files if file.name.startswith("instances")] or files  # not captions or keypoints
+    exported = [path / name for name in EXPORTED]
+    if set(files) == set(exported):  # if one has been edited, the user must say which is meant
+        files = exported[:1] if filecmp.cmp(exported[0], exported[1], shallow=False) else files
+    else:
+        files = [file for file in files if file.name.startswith("instances")] or files  # not captions or keypoints
     return [file for file in files[:MOST_FILES] if mentions(file, b'"images"', b'"file_name"')]
 
 
@@ -42,7 +48,8 @@ def read(path: Path, request: Request) -> Rows:
     )
     numbered = all(type(number) is int for number in (*image_ids, *class_ids))
     ids = {"image_ids": image_ids, "class_ids": class_ids} if numbered else {}
-    return found.rows("coco", home, [file], protocol="coco", split=split, notes=notes, folders=folders, **ids)
+    files = [file, copy] if (copy := path / EXPORTED[1]) != file and copy.is_file() else [file]
+    return found.rows("coco", home, files, protocol="coco", split=split, notes=notes, folders=folders, **ids)
 
 
 def _id(value: Any) -> Any:

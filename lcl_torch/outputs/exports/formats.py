@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,8 @@ def coco(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> 
     names = pictures.place(folder / "images")
     images = [(name, image.width, image.height) for name, image in zip(names, annotated.images, strict=True)]
     write_coco(folder / "annotations.json", annotated.classes, images, (image.boxes for image in annotated.images))
+    (folder / "annotations").mkdir()
+    shutil.copyfile(folder / "annotations.json", folder / "annotations/instances_default.json")  # where Datumaro looks
 
 
 def yolo(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
@@ -63,6 +66,9 @@ def voc(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> N
             about = {"name": annotated.classes[box.label], "pose": "Unspecified", "truncated": 0, "difficult": 0}
             _add(root, object={**about, "score": box.score, "bndbox": edges})
         _write_xml(root, folder / "Annotations" / f"{image.stem}.xml")
+    # Without this, Datumaro knows only the twenty classes of PASCAL VOC.
+    labels = [NOT_IN_XML.sub("\ufffd", name) for name in annotated.classes]
+    (folder / "dataset_meta.json").write_text(json.dumps({"labels": labels}))
     for split in ("train", "trainval"):
         stems = "".join(f"{image.stem}\n" for image in annotated.images)
         (folder / "ImageSets/Main" / f"{split}.txt").write_text(stems, encoding="utf-8")
