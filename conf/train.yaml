@@ -18,6 +18,7 @@ target_recall: null  # set the threshold so that this share of the tagged images
 max_false_alarms: null  # or so that at most this share of the images with no class gets one
 prompts: []  # words that describe a class better than its name does, as in "[rust: an orange spot, phoma: a black patch]"
 tile: null  # for tiny things in large images: work on overlapping tiles of this many pixels a side
+callbacks: {}  # Lightning callbacks for every learner, each as +callbacks.NAME._target_=MODULE.CLASS
 data:
   max_per_class: null  # learn from this many images of each class, and only box the rest; null learns from all
 

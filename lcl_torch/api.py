@@ -33,7 +33,9 @@ def train(path: StrPath | None = None, *, out: StrPath, **settings: Any) -> Path
         settings["detector"] = "none"  # or self-training would take the default head for its teacher
     if isinstance(refiners := settings.get("refiners"), list | tuple):
         stages["refiners"], settings["refiners"] = refiners, [name for name in refiners if isinstance(name, str)]
-    return _execute("train", {"out": out, **settings}, path, **stages)
+    if not isinstance(callbacks := settings.pop("callbacks", ()), list | tuple):
+        callbacks = [callbacks]
+    return _execute("train", {"out": out, **settings}, path, callbacks=callbacks, **stages)
 
 
 def evaluate(run: StrPath | None = None, path: StrPath | None = None, **settings: Any) -> Path:
@@ -92,4 +94,6 @@ def _execute(command: str, settings: Mapping[str, Any], path: StrPath | None = N
                 yield f"{prefix}{key}={value_of(value)}"
 
     given = {**settings, **({} if path is None else {"data.path": path})}
+    if command != "export" and not isinstance(given.get("logger"), str | Mapping | None):
+        stages["logger"] = given.pop("logger")
     return config.execute(command, config.compose_config(command, list(overrides(given))), **stages)

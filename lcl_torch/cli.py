@@ -1,35 +1,43 @@
 """The commands. They load torch only once the settings are known to be good."""
 
 import errno
+import json
 import os
 import re
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lcl_torch import config
 from lcl_torch.errors import UserError
 from lcl_torch.outputs.folder import CONFIG, METRICS
+from lcl_torch.outputs.sweep import SweepTable, SweptRun
+from lcl_torch.runtime.files import printable
 
 # Settings whose value is a path or a name of the user's own. It is taken as typed, whatever is in it.
 TEXT_KEYS = {
     *("out", "run", "images", "boxes", "cache", "detections", "backbone.weights", "localizer.proposals"),
     *("data.path", "data.root", "data.split", "data.lists", "data.encoding", "data.tag_separator"),
     *("data.image_column", "data.tag_column", "data.presence_column", "data.group_column"),
-    *("logger.project", "logger.entity", "logger.name"),
+    *("logger.project", "logger.entity", "logger.name", "logger.save_dir"),
     *("localizer.regions.weights", "detector.regions.weights", "localizer.model.weights"),
 }
 LIST_KEYS = {"export", "prompts", "data.classes", "data.background", "data.ignore"}  # lists of such names
 ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]+""")
+SCORED = ("train", "evaluate", "predict")  # the commands that write metrics
+LAUNCHES = "launches"  # in the `out` of a sweep
 CLOSED_PIPE = 141  # the status that a shell gives to a program that SIGPIPE ended
 
 
@@ -85,26 +93,72 @@ def _quoted_list(items: str) -> str:
 def _main(command: str) -> None:
     @hydra.main(str(config.CONF), command, version_base="1.3")
     def run(settings: DictConfig) -> None:
-        with _one_sentence_errors():  # in here too, before Hydra adds lines of its own
-            launch = HydraConfig.get()
-            if launch.mode == RunMode.MULTIRUN and settings.get("out") is not None:
-                out = Path(str(settings.out)).expanduser() / str(launch.job.num)
-                settings.out = out.as_posix().replace("${", r"\${")
-                done = not settings.overwrite and _finished_with(out, config.resolve(settings))
-                swept = [setting for setting in launch.overrides.task if setting not in sys.argv]
-                _say(f"{out}{' is finished already' if done else ''}: {' '.join(swept)}")
-                if done:
-                    return
-            config.execute(command, settings)
+        launch = HydraConfig.get()
+        # A launcher's job hands its error to this process. Here it is caught before Hydra adds lines of its own.
+        with nullcontext() if _has_launcher(typed) else _one_sentence_errors():
+            if launch.mode == RunMode.MULTIRUN:
+                _run_of_sweep(command, settings, typed, notes)
+            else:
+                config.execute(command, settings)
 
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
-    sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
+    typed = sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C; a container's first process would ignore it
-    with _one_sentence_errors(), tempfile.TemporaryDirectory() as scratch:
-        os.environ["LCL_SWEEP_SCRATCH"] = scratch
-        config.prepare_groups(sys.argv[1:])
+    with _one_sentence_errors(), _sweep_folder(typed if sweeping else []) as scratch:
+        os.environ["LCL_SWEEP_SCRATCH"], notes = scratch, Path(scratch)
+        config.prepare_groups(typed)
         run()
+        _end_sweep(notes)
+
+
+def _has_launcher(arguments: Sequence[str]) -> bool:
+    return any(own.startswith("hydra/launcher=") and own != "hydra/launcher=basic" for own in arguments)
+
+
+def _values(overrides: Iterable[str]) -> dict[str, str]:
+    """By key, without Hydra's quotes."""
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return {own.key_or_group: str(own.value()).replace(r"\${", "${") for own in parsed}
+
+
+def _sweep_folder(arguments: Sequence[str]) -> AbstractContextManager[str]:
+    """For Hydra's own files. A launcher's jobs may run on other machines, and their logs should stay."""
+    if not _has_launcher(arguments):
+        return tempfile.TemporaryDirectory()
+    out = _values(own for own in arguments if own.startswith("out=")).get("out")
+    if out in (None, "", "None"):
+        raise UserError("A launcher needs a folder for its logs that all its machines see: pass out=DIR.")
+    (logs := Path(out).expanduser().absolute() / LAUNCHES).mkdir(parents=True, exist_ok=True)
+    return nullcontext(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs))
+
+
+def _run_of_sweep(command: str, settings: DictConfig, typed: Sequence[str], notes: Path) -> None:
+    """It leaves a note for the table, since Hydra drops what a run returns."""
+    launch, home, done = HydraConfig.get(), None, False
+    if settings.get("out") is not None:
+        home = Path(str(settings.out)).expanduser()
+        out = home / str(launch.job.num)
+        settings.out = out.as_posix().replace("${", r"\${")
+        done = not settings.overwrite and _finished_with(out, config.resolve(settings))
+        swept = [setting for setting in launch.overrides.task if setting not in typed]
+        _say(f"{out}{' is finished already' if done else ''}: {' '.join(swept)}")
+    if not done:
+        out = config.execute(command, settings)
+    if command in SCORED and _leads():
+        run = SweptRun.read(launch.job.num, _values(launch.overrides.task), out)
+        (notes / f"run-{run.number}.json").write_text(json.dumps({"home": home and str(home), "run": asdict(run)}))
+
+
+def _end_sweep(folder: Path) -> None:
+    if notes := [json.loads(file.read_bytes()) for file in folder.glob("run-*.json")]:
+        table, home = SweepTable([SweptRun(**note["run"]) for note in notes]), notes[0]["home"]
+        print(f"\n{table}")
+        print(
+            f"Every score is in {printable(str(table.write(Path(home))))}"
+            if home
+            else "With out=DIR, this is a CSV too."
+        )
 
 
 def _finished_with(out: Path, settings: config.Settings) -> bool:
@@ -136,9 +190,13 @@ def _one_sentence_errors() -> Iterator[None]:
         _fail("Interrupted: give the same command again to go on from here.", status=130)
 
 
+def _leads() -> bool:
+    return next((os.environ[name] for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if name in os.environ), "0") == "0"
+
+
 def _say(text: str) -> None:
     """What every rank would say, the first says."""
-    if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0":
+    if _leads():
         print(text, file=sys.stderr)
 
 

@@ -11,6 +11,7 @@ import re
 import types
 import typing
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from lcl_torch.data.video import checked_every
 from lcl_torch.detectors.operating_point import OperatingPoint
 from lcl_torch.errors import UserError
 from lcl_torch.jobs import EvaluateJob, Job, PredictJob, TrainJob
+from lcl_torch.lightning_parts import checked_callback, checked_logger, named_callback, named_logger
 from lcl_torch.outputs.exports.export import ExportJob, Exports, export
 from lcl_torch.outputs.folder import refuse_taken
 from lcl_torch.plugins import check_stage, offer_plugins
@@ -166,9 +168,32 @@ def _exports(settings: Settings) -> Exports:
     return call(Exports, {"export": formats, **{name: settings[name] for name in ("export_images", "draw")}}, "")
 
 
+def _logger(node: Settings) -> Any:
+    own = node["_target_"] is None or str(node["_target_"]).startswith("lcl_torch.")
+    return build(node, "logger") if own else named_logger(node)
+
+
+def _callbacks(nodes: object) -> list[object]:
+    if not isinstance(nodes, dict):
+        raise UserError(f"callbacks={nodes} is not valid: add each as +callbacks.NAME._target_=MODULE.CLASS.")
+    return [named_callback(node, f"callbacks.{name}") for name, node in nodes.items()]
+
+
+def _with_objects(job: Job, logger: object, callbacks: Sequence[object]) -> Job:
+    """The record names their classes only: a `repr` may hold an address in memory, or a key."""
+    if logger is not None:
+        job = replace(job, logger=checked_logger(logger))
+        job.config["logger"] = {"object": type(logger).__qualname__}
+    for at, callback in enumerate(callbacks):
+        job = replace(job, callbacks=[*job.callbacks, checked_callback(callback)])
+        job.config["callbacks"][f"object_{at}"] = {"object": type(callback).__qualname__}
+    return job
+
+
 def _shared(settings: Settings, trains: bool) -> Settings:
     """The fields of `Job`."""
-    plain = {name: settings[name] for name in ("overwrite", "min_score", "seed", "report", "logger", "trainer")}
+    plain = {name: settings[name] for name in ("overwrite", "min_score", "seed", "report", "trainer")}
+    plain |= {"logger": _logger(settings["logger"]), "callbacks": _callbacks(settings.get("callbacks", {}))}
     places = {"out": _path(settings["out"]), "cache": cache_folder(settings["cache"])}
     job = call(Job, plain | places | {"exports": _exports(settings), "config": settings}, "")
     for name, hint in {"num_nodes": int, "enable_progress_bar": bool}.items():
@@ -306,7 +331,9 @@ def _weights(settings: Settings) -> str | None:
     return settings["backbone"]["weights"]
 
 
-def execute(command: str, config: DictConfig, **objects: Any) -> Path:
+def execute(
+    command: str, config: DictConfig, logger: object = None, callbacks: Sequence[object] = (), **objects: Any
+) -> Path:
     """Run a command with its settings, and return the folder of its results."""
     if command == "cache":
         return tend_cache(config)
@@ -319,7 +346,7 @@ def execute(command: str, config: DictConfig, **objects: Any) -> Path:
         "evaluate": evaluate_job,
         "predict": predict_job,
     }
-    job = makers[command](config, **objects)
+    job = _with_objects(makers[command](config, **objects), logger, callbacks)
     from lcl_torch import inference, pipeline
 
     return getattr(pipeline if command == "train" else inference, command)(job)

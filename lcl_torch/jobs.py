@@ -1,11 +1,11 @@
 """What each command is asked to do, as plain typed values. `config.py` builds these from Hydra's settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lcl_torch.detectors.operating_point import OperatingPoint
-from lcl_torch.outputs.dashboard_settings import WandbSettings
 from lcl_torch.outputs.exports.export import Exports
 from lcl_torch.tiles.setting import Tile
 
@@ -27,7 +27,8 @@ class Job:
     seed: int
     report: bool
     exports: Exports
-    logger: WandbSettings | None
+    logger: Any  # a `LoggerChoice` or None
+    callbacks: Sequence[Any]  # Lightning's
     trainer: dict[str, Any]  # the arguments of `Engine.start`
     config: dict[str, Any]  # every setting, for the record
 

@@ -14,7 +14,7 @@ from lcl_torch.features.bank import FeatureBank
 from lcl_torch.jobs import Job
 from lcl_torch.model import Model
 from lcl_torch.outputs import folder
-from lcl_torch.outputs.dashboard import WandbDashboard, open_dashboard
+from lcl_torch.outputs.dashboard import OpenDashboard, open_dashboard
 from lcl_torch.outputs.exports.export import ExportJob, export
 from lcl_torch.outputs.publish import publish
 from lcl_torch.outputs.results import Findings, Results
@@ -37,7 +37,7 @@ class Run:
     engine: Engine
     meter: Meter
     closing: ExitStack
-    dashboard: WandbDashboard | None = None
+    dashboard: OpenDashboard | None = None
     out: Path = field(init=False)  # from `aim`
     root: Path = field(init=False)
     data: Dataset = field(init=False)  # from `begin`
@@ -46,6 +46,7 @@ class Run:
     @contextmanager
     def start(cls, command: str, job: Job) -> Iterator["Run"]:
         engine = Engine.start(**job.trainer)
+        engine.callbacks = job.callbacks
         refuse_unused_ranks(engine)
         with ending_with_launcher(engine), ExitStack() as closing, engine.running():
             yield cls(command, job, engine, Meter(engine.hardware), closing)

@@ -214,10 +214,12 @@ def test_a_sweep_gives_each_run_a_folder_shares_the_cache_and_goes_on(photos, tm
     assert run_command("train", *line, "localizer.K=3,4") == 0
     first = (tmp_path / "a sweep/0/metrics.json").stat().st_mtime_ns
     assert run_command("train", *line, "localizer.K=3,4,5") == 0
-    runs = sorted((tmp_path / "a sweep").iterdir())
+    runs = sorted((tmp_path / "a sweep").glob("*/"))
     assert [yaml.safe_load((run / "config.yaml").read_text())["localizer"]["K"] for run in runs] == [3, 4, 5]
     assert [read_json(run / "metrics.json")["features_computed"]["backbone features"] for run in runs] == [6, 0, 0]
     assert (runs[0] / "metrics.json").stat().st_mtime_ns == first
+    table = (tmp_path / "a sweep/sweep.csv").read_text().splitlines()
+    assert [row.split(",")[:2] for row in table] == [["number", "localizer.K"], ["0", "3"], ["1", "4"], ["2", "5"]]
     assert run_command("train", *line, "localizer.K=6,7") == 1
     assert {path.name for path in tmp_path.iterdir()} == {"photos", "a sweep", "cache"}
 

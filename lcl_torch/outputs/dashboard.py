@@ -1,146 +1,70 @@
-"""`logger=wandb`: a run's settings, curves, scores and boxes on Weights & Biases."""
+"""`logger=`: a run's settings, curves and scores on a dashboard. Only the leading rank has one."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from PIL import ImageOps
+from typing import TYPE_CHECKING, Any
 
 from lcl_torch.errors import UserError
-from lcl_torch.outputs.dashboard_settings import WandbSettings
+from lcl_torch.outputs.dashboard_numbers import run_numbers
+from lcl_torch.outputs.dashboard_settings import LoggerChoice, LoggerSettings, WandbSettings
+from lcl_torch.outputs.dashboard_wandb import WandbDashboard, open_wandb
 from lcl_torch.outputs.manifest import Manifest, files_below
 from lcl_torch.outputs.results import Results
-from lcl_torch.outputs.scores import list_scores
-from lcl_torch.runtime.files import printable
-from lcl_torch.runtime.progress import say
-from lcl_torch.structures.boxes import Boxes, GroundTruth
 
-IMAGE_SIDE = 512
-ERROR_REPORTING, SERVICE = "WANDB_ERROR_REPORTING", "WANDB_SERVICE"  # we set the first, and wandb the second
+if TYPE_CHECKING:
+    from lightning_fabric.loggers import Logger
+
+
+class LightningDashboard:
+    """An `Engine.dashboard`, through any of Lightning's loggers. They take numbers only."""
+
+    def __init__(self, logger: "Logger") -> None:
+        self._logger = logger
+
+    def log_curves(self, learner: str, step: int, values: dict[str, float]) -> None:
+        self._logger.log_metrics({f"{learner}/{name}": value for name, value in values.items()}, step)
+
+    def log_results(self, results: Results) -> None:
+        self._logger.log_metrics(run_numbers(results), 0)
+
+
+OpenDashboard = WandbDashboard | LightningDashboard
+
+
+def open_dashboard(
+    choice: LoggerChoice, command: str, config: dict[str, Any], out: Path
+) -> AbstractContextManager[OpenDashboard]:
+    if isinstance(choice, WandbSettings):
+        return open_wandb(choice, command, config, out)
+    return _open_lightning(choice, config, out)
 
 
 @contextmanager
-def open_dashboard(
-    settings: WandbSettings, command: str, config: dict[str, Any], out: Path
-) -> Iterator["WandbDashboard"]:
-    """A running dashboard. Afterwards the environment variables are as they were."""
-    unset = {ERROR_REPORTING, SERVICE} - os.environ.keys()
-    os.environ.setdefault(ERROR_REPORTING, "false")
+def _open_lightning(
+    choice: "LoggerSettings | Logger", config: dict[str, Any], out: Path
+) -> Iterator[LightningDashboard]:
+    logger = _created(choice, out) if isinstance(choice, LoggerSettings) else choice
+    home = Path(logger.log_dir).absolute() if logger.log_dir else None
+    ours = home if home and home.is_relative_to(out) and not home.exists() else None  # no file of the user's is there
+    with suppress(NotImplementedError):  # as by Fabric's CSVLogger
+        logger.log_hyperparams(config)
     try:
-        dashboard = WandbDashboard(settings, command, config, out)
-        with dashboard.running():
-            yield dashboard
-    finally:
-        for name in unset:
-            os.environ.pop(name, None)
+        yield LightningDashboard(logger)
+    except BaseException:
+        logger.finalize("failed")
+        raise
+    logger.finalize("success")
+    if ours:
+        Manifest(out).add(files_below(out, ours))
 
 
-class WandbDashboard:
-    """An `Engine.dashboard`. Only the leading rank has one."""
-
-    def __init__(self, settings: WandbSettings, command: str, config: dict[str, Any], out: Path) -> None:
-        import wandb
-
-        self._wandb, self._settings, self._out, self._curves = wandb, settings, out, set[str]()
-        # No links and no captured console, so that all of this run's files are in a folder of their own.
-        quiet = wandb.Settings(silent=True, console="off", symlink=False, disable_git=True, save_code=False)
-        try:
-            online = settings.mode == "auto" and wandb.login(prompt=False, verify=False)
-            self._run = wandb.init(
-                project=settings.project,
-                entity=settings.entity,
-                name=printable(settings.name or "/".join(out.parts[-2:])),
-                job_type=command,
-                config=config,
-                dir=out,
-                mode=None if online else "offline",
-                reinit="create_new",  # a caller's own run goes on undisturbed
-                settings=quiet,
-            )
-        except wandb.Error as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise UserError(f"logger=wandb cannot start ({cause}): pass logger.mode=offline to log here.") from error
-
-    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
-        """A point of one learner's curves, named `LEARNER/…`. Each learner counts its own steps."""
-        for name in metrics.keys() - self._curves:
-            axis = f"{name.rpartition('/')[0]}/step"
-            self._run.define_metric(name, **({"hidden": True} if name == axis else {"step_metric": axis}))
-            self._curves.add(name)
-        self._run.log(metrics)
-
-    def log_results(self, results: Results) -> None:
-        scores = list_scores(results.metrics)
-        costs = {
-            f"stages/{stage}/{key}": value
-            for stage, own in results.metrics["stages"].items()
-            for key, value in own.items()
-        }
-        counts = {
-            "boxes": len(results.boxes),
-            "skipped": len(results.data.skipped),
-            "suspect_tags": len(results.suspect),
-        }
-        columns = [score for score in scores if score.per_class]
-        boxes = np.bincount(results.boxes.label.numpy(), minlength=len(results.classes)).tolist()
-        table = self._wandb.Table(
-            columns=["class", "boxes", "threshold", *(score.key for score in columns)],
-            data=[
-                [name, count, threshold, *(score.per_class.get(name) for score in columns)]
-                for name, count, threshold in zip(results.classes, boxes, results.thresholds, strict=True)
-            ],
-        )
-        examples = [self._overlaid(results, image) for image in _examples(results, self._settings.images)]
-        media = {"per_class": table, **({"examples": examples} if examples else {})}
-        self._run.log({**{score.key: score.mean for score in scores}, **costs, **counts, **media})
-
-    def _overlaid(self, results: Results, image: int) -> Any:
-        # wandb wants the images of a list to have one size, so each lies in the corner of a square.
-        picture = ImageOps.pad(results.data.images.open(image, IMAGE_SIDE), (IMAGE_SIDE, IMAGE_SIDE), centering=(0, 0))
-        extent = results.data.images.sizes[image].max()
-
-        def layer(table: Boxes | GroundTruth) -> dict[str, Any]:
-            own = table[table.image == image]
-            entries = [
-                {
-                    "position": dict(zip(("minX", "minY", "maxX", "maxY"), corners, strict=True)),
-                    "class_id": label,
-                    "box_caption": results.classes[label],
-                    **({"scores": {"score": float(own.score[row])}} if isinstance(own, Boxes) else {}),
-                }
-                for row, (label, corners) in enumerate(
-                    zip(own.label.tolist(), (own.xyxy.numpy() / extent).tolist(), strict=True)
-                )
-            ]
-            return {"box_data": entries, "class_labels": dict(enumerate(results.classes))}
-
-        tables = {"found": results.boxes, "true": results.data.truth}
-        layers = {name: layer(table) for name, table in tables.items() if table is not None}
-        return self._wandb.Image(
-            picture, boxes=layers, caption=printable(results.data.images.names[image]), file_type="jpg"
-        )
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """End the dashboard's run when the block does, and count its files among the results."""
-        home, offline, url = Path(self._run.dir).parent, self._run.offline, None if self._run.offline else self._run.url
-        try:
-            yield
-        except BaseException:
-            self._run.finish(exit_code=1)
-            raise
-        self._run.finish()
-        Manifest(self._out).add(files_below(self._out, home))
-        say(f"The dashboard is offline; to upload it: wandb sync {home}" if offline else f"Dashboard: {url}", True)
-
-
-def _examples(results: Results, count: int) -> list[int]:
-    """Images spread evenly over those with boxes, by class and then by score."""
-    if results.foreign:  # the images were never opened
-        return []
-    top = results.boxes[results.boxes.is_best()]
-    images = top.image.numpy()[np.lexsort((-top.score.numpy(), top.label.numpy()))]
-    return list(dict.fromkeys(images[np.linspace(0, len(images) - 1, min(count, len(images))).astype(int)].tolist()))
+def _created(settings: LoggerSettings, out: Path) -> "Logger":
+    options = {
+        key: str(out) if (key, value) == ("save_dir", None) else value for key, value in settings.options.items()
+    }
+    try:
+        return settings.kind(**options)
+    except (ImportError, TypeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UserError(f"The logger {settings.kind.__name__} cannot start: {cause}.") from error

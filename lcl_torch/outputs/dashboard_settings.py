@@ -1,9 +1,12 @@
 """The `logger` settings, apart from the dashboard so that reading them loads nothing heavy."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from lcl_torch.errors import require_at_least
+
+if TYPE_CHECKING:
+    from lightning_fabric.loggers import Logger
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,14 @@ class WandbSettings:
 
     def __post_init__(self) -> None:
         require_at_least(0, "logger", self, "images")
+
+
+@dataclass(frozen=True)
+class LoggerSettings:
+    """One of Lightning's loggers. Only the leading rank makes it, once it knows the folder of the results."""
+
+    kind: "type[Logger]"
+    options: dict[str, Any]
+
+
+LoggerChoice: TypeAlias = "WandbSettings | LoggerSettings | Logger"

@@ -20,9 +20,8 @@ T = TypeVar("T")
 
 
 class Dashboard(Protocol):
-    """The part of a Lightning logger that learners' curves go to."""
-
-    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None: ...
+    def log_curves(self, learner: str, step: int, values: dict[str, float]) -> None:
+        """A point of one learner's curves."""
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Engine:
     world_size: int = 1
     progress: bool = False
     dashboard: Dashboard | None = None
+    callbacks: Sequence[Any] = ()  # the user's Lightning callbacks, for every learner
     callers_threads: int = field(default_factory=torch.get_num_threads)  # before the ranks divide them
 
     @classmethod

@@ -1,6 +1,6 @@
 """Every learner is: sums over a batch, an all-reduce, an update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pytorch_lightning as pl
@@ -18,7 +18,7 @@ class Learner(pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.steps_done = 0
+        self.title, self.steps_done = "", 0
         self.curves: dict[str, Tensor] = {}  # the latest step's values, for dashboards
         self.engine: Engine | None = None
         self.after_step: Callable[[], None] | None = None
@@ -39,6 +39,12 @@ class Learner(pl.LightningModule):
                 sums = {name: torch.zeros_like(value) for name, value in sums.items()}
             self.update(self.engine.all_reduce(sums) if self.engine else sums, batch)
         self.steps_done += 1
+
+    def report(self, values: Mapping[str, Tensor | float]) -> None:
+        """Put values on the dashboard, if there is one, as of the current step."""
+        if self.engine and self.engine.dashboard and values:
+            numbers = {name: float(value) for name, value in values.items()}
+            self.engine.dashboard.log_curves(self.title, self.steps_done, numbers)
 
     def snapshot(self) -> dict[str, Any]:
         """All that is needed to go on exactly: tensors and plain values only."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import torch
 
+from lcl_torch.errors import UserError
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.files import remove_scratch, replacing
 from lcl_torch.runtime.hardware import Hardware
@@ -100,7 +101,7 @@ class Stage:
 
         engine = self.engine
         learner.to(self.hardware.device)
-        learner.engine = engine
+        learner.engine, learner.title = engine, title
         saved = None if self.state is None else self.path(f"{title}.pt")
         if saved and engine.decide(lambda: _is_sound(saved)):
             learner.restore(torch.load(saved, map_location=self.hardware.device, weights_only=True))
@@ -127,9 +128,8 @@ class Stage:
         def after_step() -> None:
             nonlocal last_save
             bar.update()
-            if engine.dashboard and learner.steps_done % max(1, steps // POINTS_PER_CURVE) == 0:
-                curves: dict[str, Any] = {"step": learner.steps_done, **learner.curves}
-                engine.dashboard.log_metrics({f"{title}/{name}": float(value) for name, value in curves.items()})
+            if learner.steps_done % max(1, steps // POINTS_PER_CURVE) == 0:
+                learner.report(learner.curves)
             if time.monotonic() - last_save > SAVE_EVERY_SECONDS:
                 save()
                 last_save = time.monotonic()
@@ -140,9 +140,16 @@ class Stage:
                 self.hardware.device,
                 learner,
                 prefetch(share, range(first, steps), min(BATCH_LOADERS, self.hardware.loaders)),
+                engine.callbacks,
+                learner.report,
             )
         learner.after_step = None
         save()
+        if learner.steps_done < steps:  # sums over a part of the images would be wrong, not merely rough
+            raise UserError(
+                f"A callback stopped the {title} at step {learner.steps_done} of {steps}: "
+                "give the command again to go on from here."
+            )
         return learner
 
 

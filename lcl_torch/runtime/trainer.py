@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -21,6 +21,8 @@ from lcl_torch.errors import UserError
 
 # Ranks meet only at the end of a pass over the images, and one may get there long before another.
 RANK_TIMEOUT = timedelta(hours=12)
+
+Report = Callable[[Mapping[str, float]], None]
 
 
 class _KeepOnDevice(SingleDeviceStrategy):
@@ -41,6 +43,21 @@ class _KeepSigterm(pl.Callback):
             signal.signal(signal.SIGTERM, self.handler or signal.SIG_DFL)
             if trainer.received_sigterm:  # in the moment that Lightning's handler was in place
                 signal.raise_signal(signal.SIGTERM)
+
+
+class _ToDashboard(pl.loggers.Logger):
+    """What callbacks log joins the learner's curves."""
+
+    name = version = ""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.report({name: value for name, value in metrics.items() if name != "epoch"})
+
+    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+        pass
 
 
 @contextmanager
@@ -100,16 +117,26 @@ def start_ranks(accelerator: str, devices: int | list[int], nodes: int) -> torch
     return fabric.device
 
 
-def run_steps(device: torch.device, module: pl.LightningModule, batches: Iterable[Any]) -> None:
+def run_steps(
+    device: torch.device,
+    module: pl.LightningModule,
+    batches: Iterable[Any],
+    callbacks: Sequence[pl.Callback],
+    report: Report,
+) -> None:
     """Each rank has a Trainer of one device, since the learner itself all-reduces its sums."""
+    services: dict[str, Any] = {"barebones": True}
+    if callbacks:  # they may log, which a bare Trainer would pass over
+        unused = ("enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+        services = {"logger": _ToDashboard(report), "log_every_n_steps": 1, **dict.fromkeys(unused, False)}
     with _quiet(), _interruptible():
         pl.Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             strategy=_KeepOnDevice(device),
             plugins=[LightningEnvironment()],  # looking for a cluster can start MPI or trip over SLURM's variables
-            callbacks=[_KeepSigterm()],
+            callbacks=[_KeepSigterm(), *callbacks],
             max_epochs=1,
-            barebones=True,
             use_distributed_sampler=False,
+            **services,
         ).fit(module, train_dataloaders=batches)
