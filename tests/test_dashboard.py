@@ -26,6 +26,7 @@ QUICK = {
     "detector.steps": 4,
     "detector.composites": 2,
     "refiners": [],
+    "held_out": 0,
     "audit": "none",
     "report": False,
 }
