@@ -267,3 +267,29 @@ def test_a_gpu_finds_what_the_cpu_does(demo_data, tmp_path, changes):
     assert ((found.boxes.xyxy - gpu_found.boxes.xyxy).abs().amax(dim=1) < 2).float().mean() > 0.6
     torch.testing.assert_close(gpu_detector.weights(), detector.weights(), atol=0.03, rtol=0)
     assert abs(gpu_boxes.score.max() - boxes.score.max()) < 0.03
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "localizer.regions.features=vgg16 localizer.regions.crop=96",
+        "detector.regions.features=alexnet detector.regions.crop=256",
+    ],
+)
+def test_a_crop_that_does_not_give_fc6_is_refused(changes):
+    with pytest.raises(UserError, match=f"^{changes.split()[1]} does not give the fc6"):
+        job(*changes.split())
+    assert job(changes.split()[0]).localizer.regions.crop == 224
+
+
+def test_a_run_that_leaves_the_papers_method_says_so(stage, monkeypatch, capsys):
+    def warnings_of(names, *changes):
+        with pytest.raises(StopIteration):
+            job(*changes).localizer.localize(None, Tags.from_names(names), stage)
+        return capsys.readouterr().err
+
+    monkeypatch.setattr("lcl_torch.papers.lcl.localizer.localizer.training_bank", lambda *_: next(iter(())))
+    paper = "localizer.regions.features=vgg16", "localizer.criterion=bag_of_words"
+    assert warnings_of([["cat"], ["dog"]], *paper, "localizer.regions.most=500") == ""
+    few, alone = warnings_of([["cat"], ["cat", "dog"]], *paper).splitlines()
+    assert "most=64 leaves few regions" in few and alone.endswith("consensus takes its place for cat.")

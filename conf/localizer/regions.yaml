@@ -12,7 +12,7 @@ regions:
   ring: 0.2  # tokens: how far the ring around a box reaches, as a share of the box's sides
   ring_weight: 0.8  # tokens: how much of the ring's mean is taken off the box's
   area_power: 0.2  # tokens: a region's length grows with this power of its area
-  crop: 224  # fc6: the side that regions are warped to
+  crop: 224  # fc6: the side that regions are warped to, from 224 to 254
   weights: null  # fc6: null downloads VGG-16's; AlexNet needs the path of torchvision's checkpoint
 categories: plsa  # or kmeans
 K: 30  # latent categories of each class; a list to choose from by validation; or auto

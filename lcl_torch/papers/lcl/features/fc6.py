@@ -23,6 +23,7 @@ from lcl_torch.runtime.store import Arrays
 
 VGG16 = "vgg16.tv_in1k"
 WIDTH = 4096
+TRUE_CROPS = range(224, 255)  # from these, both networks give fc6 the grid that it was trained on
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, which both networks were trained with
 # The peak of a pass, for each pixel of a crop. VGG-16 holds three maps of 64 channels at the crop's full size.
 WARP_BYTES, ACTIVATIONS = 96, {"vgg16": 3 * 64, "alexnet": 16}

@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lcl_torch.errors import require_at_least
+from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
 from lcl_torch.features.tokens import stack_padded
+from lcl_torch.features.weights import RANDOM
 from lcl_torch.ops.masks import diffuse
 from lcl_torch.ops.tokens import quantize
-from lcl_torch.papers.lcl.features.fc6 import WarpedRegions
+from lcl_torch.papers.lcl.features.fc6 import TRUE_CROPS, WarpedRegions
 from lcl_torch.papers.lcl.features.pooling import pool_contrast
 from lcl_torch.papers.lcl.features.proposals import Search, SelectiveSearch, thinned
 from lcl_torch.runtime.hardware import Hardware
@@ -54,6 +55,14 @@ class RegionSettings:
     @property
     def pools_tokens(self) -> bool:
         return self.features == "tokens"
+
+    def require_true_fc6(self, group: str) -> None:
+        """Before training. A model that was trained with another crop still loads."""
+        if not self.pools_tokens and self.weights != RANDOM and self.crop not in TRUE_CROPS:
+            raise UserError(
+                f"{group}.regions.crop={self.crop} does not give the fc6 of {self.features}, which takes "
+                f"{TRUE_CROPS[0]} to {TRUE_CROPS[-1]} pixels: for a quicker run, pass {group}.regions.features=tokens."
+            )
 
     def needs(self, backbone: Backbone, proposals: Extractor | None = None) -> list[Extractor]:
         proposals = proposals or SelectiveSearch(self.search_size, self.search_scale, self.min_width, self.search)

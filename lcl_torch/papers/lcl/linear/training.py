@@ -43,6 +43,7 @@ class LinearTrainer:
     def __post_init__(self) -> None:
         require_at_least(1, "detector", self, "sweeps", "batch_size", "hard_negatives")
         require_at_least(0, "detector", self, "penalty", "min_object_score", "negative_iou")
+        self.regions.require_true_fc6("detector")
         if not all(0 < iou <= 1 for iou in (self.positive_iou, self.nms_iou)):
             raise UserError("detector.positive_iou and detector.nms_iou must be above 0 and at most 1.")
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from lcl_torch.data.wording import some
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.features.bank import Extractor, FeatureBank
@@ -20,11 +21,13 @@ from lcl_torch.papers.lcl.localizer.criteria import Candidates, judge
 from lcl_torch.papers.lcl.localizer.objects import choice_record, find_objects, shown_categories
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Schedule
 from lcl_torch.papers.lcl.localizer.selection import fit_selection_models, top_regions
+from lcl_torch.runtime.progress import say
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.runtime.store import Arrays
 from lcl_torch.structures.instances import StoredInstances
 from lcl_torch.structures.tags import Tags
 
+FEWEST_REGIONS = 500  # of an image, for fc6
 AUTO_COUNTS = (8, 16, 32, 64)  # K=auto: the categories of all these scales compete, and vote for each other
 
 
@@ -51,6 +54,7 @@ class RegionLocalizer:
     def __post_init__(self) -> None:
         counts = ("iterations", "folds", "svm_steps", "online_steps", "images_per_class", "regions_per_image")
         require_at_least(1, "localizer", self, *counts)
+        self.regions.require_true_fc6("localizer")
         for name in ("K", "T", "penalty"):
             if not (values := self._choices(name)) or min(values) <= 0:
                 raise UserError(f"localizer.{name}={getattr(self, name)} is not a number above 0, or a list of them.")
@@ -69,6 +73,8 @@ class RegionLocalizer:
         return self.regions.needs(backbone, self._listed)
 
     def localize(self, features: FeatureBank, tags: Tags, stage: Stage) -> Localization:
+        for departure in self._departures(tags):
+            say(f"Warning: {departure}", stage.engine.leads)
         bank, _ = training_bank(self.regions, features, stage, self._listed)
         schedule = Schedule(**{own.name: getattr(self, own.name) for own in fields(Schedule)})
 
@@ -81,6 +87,20 @@ class RegionLocalizer:
         chosen = {int(label): records[label] for label in labels}
         found = find_objects(bank, tags, chosen, self.vote_iou, stage)
         return Localization(StoredInstances(found, len(tags)), shown_categories(chosen), proposals=found)
+
+    def _departures(self, tags: Tags) -> Iterator[str]:
+        """Where the run will not be the method that its settings name."""
+        if not self.regions.pools_tokens and self.regions.most < FEWEST_REGIONS:
+            yield (
+                f"localizer.regions.most={self.regions.most} leaves few regions that fit an object, and they may "
+                f"form no category: keep {FEWEST_REGIONS} or more for the paper's method."
+            )
+        alone = [tags.classes[label] for label in np.flatnonzero(tags.absent_counts == 0)]
+        if alone and self.criterion != "consensus":
+            yield (
+                f"localizer.criterion={self.criterion} needs images without the class, so consensus takes its place "
+                f"for {some(alone)}."
+            )
 
     def _learn_class(self, regions: ClassRegions) -> Arrays:
         """The best category over every K, penalty and T that the settings allow."""
