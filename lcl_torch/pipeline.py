@@ -177,6 +177,7 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run, earlier
         scorer,
         suspect=frozenset(map(tuple, np.concatenate([suspect, data.tags.pairs[featureless]]).tolist())),
         wrong=wrong,
+        missing={(int(view.images[image]), label): score for (image, label), score in review.missing.items()},
         top_scores=top_scores,
         categories=list(map(view.category, found.categories)),
         pictures=pictures,

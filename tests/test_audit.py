@@ -13,7 +13,7 @@ from lcl_torch.errors import UserError
 from lcl_torch.features.tokens import TokenBatch
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.stage import Stage
-from lcl_torch.structures.tags import UNKNOWN, Tags
+from lcl_torch.structures.tags import ABSENT, UNKNOWN, Tags
 
 AUDIT = build(OmegaConf.to_container(OmegaConf.load(CONF / "audit" / "default.yaml")), "audit")
 WIDTH = 96
@@ -54,6 +54,17 @@ def test_wrong_tags_are_caught_and_right_ones_kept(classes, stage):
     assert len(found.suspect) >= 0.8 * wrong.sum()
     assert found.recognition["recall"]["mean"] == pytest.approx(80, abs=3)
     assert found.unjudged == ()
+
+
+def test_dropped_tags_are_listed_as_missing_unless_the_class_is_unknown_or_the_image_trusted(stage):
+    label = np.arange(160) % 4
+    vectors, whole = pictures(label), Tags.from_names([[str(own)] for own in label])
+    vectors[:12] = pictures(label[:12], spread=0.6, seed=2)  # plainer than most
+    assert review(vectors, whole, stage.then("whole")).missing == {}
+    tags = whole.with_state(whole.pairs[:8], ABSENT).with_state(whole.pairs[8:12], UNKNOWN)
+    found = review(vectors, tags, stage)
+    assert set(found.missing) <= set(map(tuple, whole.pairs[:8].tolist())) and len(found.missing) >= 4
+    assert found.trusting(range(8), tags).missing == {}
 
 
 def test_only_the_wrong_one_of_an_images_tags_is_suspect(stage):

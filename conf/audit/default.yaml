@@ -1,4 +1,4 @@
-# How likely each tag is to be wrong, judged by linear probes that never saw the image.
+# How likely each tag is to be wrong, and which seem missing, judged by linear probes that never saw the image.
 _target_: lcl_torch.audit.TagAudit
 cut: 0.65  # a tag is suspect above this probability; 1 reports the probabilities and suspects none
 folds: 10

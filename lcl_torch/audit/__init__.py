@@ -1,4 +1,4 @@
-"""Which tags are likely to be wrong? Asked before any localizer runs."""
+"""Which tags are likely to be wrong, and which missing? Asked before any localizer runs."""
 
 from lcl_torch.audit.review import Review, TagAudit
 

@@ -1,12 +1,13 @@
 """The audit of the tags, step by step."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from lcl_torch.audit.descriptors import Descriptors
+from lcl_torch.audit.missing import Missing, missing_tags
 from lcl_torch.audit.mixture import Absent, quantile, wrong_probability
 from lcl_torch.audit.twins import deal_folds, join_twins
 from lcl_torch.errors import UserError, require_at_least
@@ -26,6 +27,7 @@ class Review:
     recognition: dict[str, Any]  # of held-out images, for `metrics.json`
     unjudged: tuple[str, ...] = ()  # classes too small or too hard to learn, whose tags are all left alone
     group: np.ndarray | None = None  # [images]: the tags' groups joined with near twins, numbered from 0
+    missing: Missing = field(default_factory=dict)  # only reported: training takes these classes for absent
 
     @classmethod
     def skipped(cls, tags: Tags) -> "Review":
@@ -34,10 +36,12 @@ class Review:
     def trusting(self, images: Collection[int], tags: Tags) -> "Review":
         """The tags of these images are known to be right."""
         wrong = np.where(np.isin(tags.pairs[:, 0], list(images)), 0, self.wrong)
-        return replace(self, wrong=wrong, suspect=self.suspect[~np.isin(self.suspect[:, 0], list(images))])
+        suspect = self.suspect[~np.isin(self.suspect[:, 0], list(images))]
+        missing = {pair: score for pair, score in self.missing.items() if pair[0] not in images}
+        return replace(self, wrong=wrong, suspect=suspect, missing=missing)
 
     def metrics(self) -> dict[str, Any]:
-        counts = {"tags": len(self.wrong), "suspect": len(self.suspect)}
+        counts = {"tags": len(self.wrong), "suspect": len(self.suspect), "missing": len(self.missing)}
         return {**counts, "unjudged_classes": self.unjudged, "recognition": self.recognition}
 
 
@@ -69,8 +73,8 @@ class TagAudit:
         probes = Probes.fit(descriptors, tags, fold, self.penalty)
 
         lacking, tagged = probes.histograms()
-        absent = Absent.from_histograms(lacking)
-        thresholds = (absent.centre + quantile(tagged, 0.5)) / 2
+        absent, typical = Absent.from_histograms(lacking), quantile(tagged, 0.5)
+        thresholds = (absent.centre + typical) / 2
         scores = probes.held_out(thresholds)
         label = tags.pairs[:, 1]
         wrong, judged = wrong_probability(scores.own, label, absent)
@@ -87,4 +91,5 @@ class TagAudit:
             recognition_metric(scores.image, scores.label, scores.score, tested, thresholds, protocol),
             tuple(tags.classes[own] for own in np.setdiff1d(label, label[judged])),
             group,
+            missing_tags(scores, tags, absent, typical, np.unique(label[judged])),
         )

@@ -8,5 +8,5 @@ def run_numbers(results: Results) -> dict[str, float]:
     scores = {score.key: score.mean for score in list_scores(results.metrics)}
     stages = results.metrics["stages"].items()
     costs = {f"stages/{stage}/{key}": value for stage, own in stages for key, value in own.items()}
-    counts = {"boxes": len(results.boxes), "skipped": len(results.data.skipped), "suspect_tags": len(results.suspect)}
-    return scores | costs | counts
+    counts = {"boxes": len(results.boxes), "skipped": len(results.data.skipped)}
+    return scores | costs | counts | {"suspect_tags": len(results.suspect), "missing_tags": len(results.missing)}

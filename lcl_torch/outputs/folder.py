@@ -20,6 +20,7 @@ from lcl_torch.runtime.files import remove_scratch, writing
 METRICS = "metrics.json"  # moved in last: it marks a finished run
 BOXES, IMAGES, SKIPPED, CONFIG, REPORT = "boxes.json", "images.csv", "skipped.csv", "config.yaml", "report.html"
 VERDICTS, REVIEW = "verdicts.csv", "review.html"
+MISSING_TAGS = "missing_tags.csv"
 MODEL, DRAWN, EVALUATIONS, STATE = "model", "drawn", "eval", "state"
 IMAGE_ROOT = "image_root.txt"  # apart from the files that people share, as it is an absolute path
 STATE_MARK = ".lcl_torch"  # in `state`, so that a folder of the user's own with that name is never removed
@@ -71,7 +72,7 @@ def refuse_taken(out: Path, overwrite: bool, trains: bool, exports: Sequence[str
         raise UserError(f"out={out} holds a trained model, whose results would be lost: choose another folder.")
     state, manifest = out / STATE, Manifest(out)
     manifest.refuse_foreign([METRICS, BOXES, IMAGES, VERDICTS, SKIPPED, CONFIG, REPORT, IMAGE_ROOT, MODEL, *exports])
-    manifest.refuse_foreign([REVIEW] if trains else [])
+    manifest.refuse_foreign([REVIEW, MISSING_TAGS] if trains else [])
     if (out / METRICS).exists() and not overwrite:
         way_out = "lcl-export adds exports to them" if exports else "choose another out"
         raise UserError(f"{out} already holds finished results: {way_out}, or pass overwrite=true.")

@@ -18,7 +18,7 @@ from lcl_torch.outputs.report.page import write_report
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.review.page import write_review
 from lcl_torch.outputs.spreadsheet import write_csv
-from lcl_torch.outputs.tables import write_boxes, write_images_table
+from lcl_torch.outputs.tables import write_boxes, write_images_table, write_missing_tags
 from lcl_torch.outputs.verdicts import write_verdicts
 
 LIBRARIES = ("torch", "torchvision", "timm", "pytorch-lightning", "hydra-core", "numpy", "pillow")
@@ -36,6 +36,8 @@ def publish(results: Results, out: Path, model: Model | None, exports: Exports, 
             write_boxes(results, draft / folder.BOXES)
         write_images_table(results, draft / folder.IMAGES)
         write_verdicts(results, draft / folder.VERDICTS)
+        if results.missing:
+            write_missing_tags(results, draft / folder.MISSING_TAGS)
         if results.data.skipped:
             write_csv(draft / folder.SKIPPED, ("image", "reason"), sorted(results.data.skipped.items()))
         if exports.of_boxes.folders:

@@ -30,6 +30,7 @@ class Findings:
     foreign: bool = False  # whether the boxes are another tool's
     suspect: frozenset[Pair] = frozenset()  # the tags that were judged wrong
     wrong: np.ndarray | None = None  # for each of the tags' `pairs`: how likely it is wrong, or NaN if not audited
+    missing: dict[Pair, float] = field(default_factory=dict)  # the tags that seem missing, with the audit's score
     learned: np.ndarray | None = None  # the images that training learned from, if not all
     group: np.ndarray | None = None  # [images]: the tags' groups joined with the audit's near twins
     top_scores: np.ndarray | None = None  # [images]: of each one's top box, where `all_boxes` may lack that

@@ -26,6 +26,8 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
         lines.append(f"Skipped {len(results.data.skipped)} file(s): see {out / folder.SKIPPED}")
     if results.suspect:
         lines.append(f"{len(results.suspect)} tag(s) look wrong: see the column `suspect` of {out / folder.IMAGES}")
+    if results.missing:
+        lines.append(f"{len(results.missing)} tag(s) seem to be missing: see {out / folder.MISSING_TAGS}")
     lines.append(f"Results are in {out}")
     about = {
         folder.REPORT: "open this in a browser",

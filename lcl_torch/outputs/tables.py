@@ -29,8 +29,8 @@ def write_boxes(results: Results, file: Path) -> None:
 
 
 def _details(results: Results) -> dict[str, dict[str, Any]]:
-    """What exports need to know of some images: that others share their group, that a tag is suspect, that a
-    person drew their boxes, or that it is a frame."""
+    """What exports need to know of some images: that others share their group, that a tag is suspect or seems
+    missing, that a person drew their boxes, or that it is a frame."""
     names, details = results.data.images.names, defaultdict[str, dict[str, Any]](dict)
     group = results.data.tags.group if results.group is None else results.group
     _, number, counts = np.unique(group, return_inverse=True, return_counts=True)
@@ -40,6 +40,8 @@ def _details(results: Results) -> dict[str, dict[str, Any]]:
         details[names[image]]["drawn"] = True
     for image, label in sorted(results.suspect):
         details[names[image]].setdefault("suspect_tags", []).append(results.classes[label])
+    for image, label in sorted(results.missing):
+        details[names[image]].setdefault("missing_tags", []).append(results.classes[label])
     for name, source in zip(names, results.data.images.sources, strict=True):
         if isinstance(source, Frame):
             details[name] |= {"video": video_of(name), "frame": source.number, "time": round(source.time, 4)}
@@ -76,3 +78,10 @@ def write_images_table(results: Results, file: Path) -> None:
 
     rows = map(row, np.argsort(np.argsort(_by_name(results))[images], kind="stable"))
     write_csv(file, ("image", "class", "tagged", "score", "boxes", "suspect", "wrong_probability"), rows)
+
+
+def write_missing_tags(results: Results, file: Path) -> None:
+    """The surest first."""
+    names, listed = results.data.images.names, sorted(results.missing.items(), key=lambda item: -item[1])
+    rows = ((names[image], results.classes[label], round(score, 3)) for (image, label), score in listed)
+    write_csv(file, ("image", "class", "score"), rows)
