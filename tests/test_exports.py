@@ -138,6 +138,11 @@ def test_label_studios_tasks_fit_their_configuration(exported):
     assert [(region["from_name"], region["to_name"]) for region in regions] == [names] * len(EXPECTED)
 
 
+def test_label_studios_tasks_lead_back_to_the_originals(exported, tmp_path):
+    file, photos = shutil.copy(exported / "label_studio/tasks.json", tmp_path), exported.parent.parent / "photos"
+    assert sorted(DataSource(file, root=str(photos)).read("train").names) == sorted(IMAGES)
+
+
 def test_names_stay_text_and_lead_nowhere(exported):
     with (exported / "csv/boxes.csv").open(encoding="utf-8", newline="") as lines:
         assert "'=SUM(A1)" in [row["class"] for row in csv.DictReader(lines)]

@@ -31,6 +31,7 @@ class AnnotatedImage:
     group: int | None = None  # shared with the images that must stay in its split
     suspect_tags: set[str] = field(default_factory=set)  # the classes whose tags were judged wrong
     frame: Frame | None = None  # if the source is a video
+    name: str = ""  # as in the data
 
     @property
     def pixels(self) -> str | Frame:
@@ -60,6 +61,7 @@ def read_annotated(file: Path, root: Path, min_score: float | None = None) -> An
                 group=image.get("group"),
                 suspect_tags=set(image.get("suspect_tags", ())),
                 frame=Frame(str(root / image["video"]), image["frame"], image["time"]) if "video" in image else None,
+                name=image["file_name"],
             )
             for image, stem in zip(content["images"], stems, strict=True)
         }

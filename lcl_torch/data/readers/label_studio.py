@@ -8,6 +8,7 @@ from typing import Any
 
 from lcl_torch.data.images import SUFFIXES, suffix_of
 from lcl_torch.data.readers.files import has_headings, load_json, mentions, reading, with_suffix
+from lcl_torch.data.readers.finder import ImageFinder
 from lcl_torch.data.readers.request import Request
 from lcl_torch.data.readers.rows import Collector, Rows, class_name
 from lcl_torch.data.readers.sheets import heading_key, read_sheet
@@ -28,6 +29,7 @@ BOOKKEEPING = {
     "was_cancelled",
 }
 SIGNS = ((b"annotationid", b"annotator"), (b"annotationid", b"leadtime"), (b"rectanglelabels",), (b"polygonlabels",))
+ORIGINAL = "original_file"  # in the tasks that we export: the name of the image of which a copy is served
 
 Task = dict[str, Any]
 
@@ -58,10 +60,10 @@ def read(path: Path, request: Request) -> Rows:
     tasks = load_json(file) if file.suffix.lower() == ".json" else _table_rows(file, request)
     with reading(file, "a Label Studio export"):
         tasks = [tasks] if isinstance(tasks, dict) else tasks
-        for task in (
-            tasks if all(isinstance(task.get("data"), dict) for task in tasks) else _in_full(tasks, file, request)
-        ):
-            name, given = _image_name(task["data"]), task.get("annotations") or task.get("completions") or ()
+        if not all(isinstance(task.get("data"), dict) for task in tasks):
+            tasks = list(_in_full(tasks, file, request))
+        for task, name in zip(tasks, _image_names(tasks, request.root or file.parent, request), strict=True):
+            given = task.get("annotations") or task.get("completions") or ()
             done = [entry for entry in given if not entry.get("was_cancelled")]
             # The ordinary export gives predictions by number only.
             guesses = [entry for entry in task.get("predictions") or () if isinstance(entry, dict)]
@@ -93,7 +95,7 @@ def _table_rows(file: Path, request: Request) -> list[Task]:
 def _in_full(rows: list[Task], file: Path, request: Request) -> Iterator[Task]:
     """The tasks of JSON-MIN, which has a row for each annotation and does not tell its results from the task's data."""
     keys = list(dict.fromkeys(key for row in rows for key, value in row.items() if not _is_image(key, value)))
-    keys = [key for key in keys if key not in BOOKKEEPING]
+    keys = [key for key in keys if key not in (*BOOKKEEPING, ORIGINAL)]
     fields = [key for key in keys if key == request.tag_column] if request.tag_column else None
     if fields is None:
         fields = [key for key in keys if any(isinstance(row.get(key), dict | list) for row in rows)]
@@ -119,6 +121,18 @@ def _is_image(key: str, value: object) -> bool:
     return isinstance(value, str) and (
         key == "image" or suffix_of(value.split("?")[0]) in SUFFIXES or suffix_of(value) in SUFFIXES
     )
+
+
+def _image_names(tasks: list[Task], root: Path, request: Request) -> list[str]:
+    """Our export's copies have other names than the originals. The root shows which of the two are meant."""
+    served = [_image_name(task["data"]) for task in tasks]
+    originals = [str(task["data"].get(ORIGINAL) or name) for task, name in zip(tasks, served, strict=True)]
+    finder = ImageFinder(root, request)
+
+    def misfits(names: list[str]) -> tuple[int, int]:
+        return finder.find(names).count(None), sum(not finder.exists(finder.clean(name)) for name in names)
+
+    return served if originals == served else min(originals, served, key=misfits)
 
 
 def _image_name(data: Task) -> str:

@@ -1,5 +1,6 @@
 """The annotation formats of other tools. Each writer fills a folder that stands alone."""
 
+import html
 import json
 import os
 import re
@@ -14,11 +15,14 @@ from xml.etree import ElementTree
 import yaml
 
 from lcl_torch import __version__
+from lcl_torch.data.readers.label_studio import ORIGINAL
 from lcl_torch.outputs.annotated import Annotated, AnnotatedImage, Box
 from lcl_torch.outputs.coco import write_coco
+from lcl_torch.outputs.drawing import class_colour
 from lcl_torch.outputs.exports.pictures import Pictures
 from lcl_torch.outputs.exports.split import validation_split
 from lcl_torch.outputs.spreadsheet import write_csv
+from lcl_torch.runtime.files import printable
 from lcl_torch.runtime.progress import say
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -117,15 +121,17 @@ def label_studio(annotated: Annotated, pictures: Pictures, folder: Path, home: P
             "result": [region(number, box, image) for number, box in enumerate(image.boxes, 1)],
         }
         data = {"image": f"/data/local-files/?d=images/{quote(name)}", "suspect": ", ".join(sorted(image.suspect_tags))}
-        return {"data": data, "predictions": [prediction]}
+        return {"data": data | {ORIGINAL: printable(image.name)}, "predictions": [prediction]}
 
     names = pictures.place(folder / "images")
     (folder / "tasks.json").write_text(json.dumps(list(map(task, names, annotated.images))))
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name="image", value="$image")
-    labels = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image")
-    for name in annotated.classes:
-        ElementTree.SubElement(labels, "Label", value=name)
+    labels = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image", strokeWidth="3")
+    for label, name in enumerate(annotated.classes):
+        button = ElementTree.SubElement(labels, "Label", value=name, background=f"#{bytes(class_colour(label)).hex()}")
+        if "$" in name:  # which would be shown as the task's field of that name
+            button.set("html", html.escape(name).replace("$", "&#36;"))
     _write_xml(view, folder / "labeling_config.xml")
 
 

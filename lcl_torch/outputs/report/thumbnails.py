@@ -11,7 +11,6 @@ from lcl_torch.data.decoding import DECODE_ERRORS, Source, decode
 
 Corners = tuple[float, float, float, float]
 
-LARGEST_DECODED = 1600  # pixels on the long side, however small the window
 PREFIX = "data:image/jpeg;base64,"
 
 
@@ -37,7 +36,7 @@ class Thumbnail:
         left, top, right, bottom = self.window
         zoom = self.side / max(right - left, bottom - top)
         try:
-            picture = decode(self.source, min(LARGEST_DECODED, round(zoom * max(self.size))))
+            picture = decode(self.source, round(min(1, zoom) * max(self.size)))
         except DECODE_ERRORS:
             return ""
         window = np.minimum(np.multiply(self.window, np.tile(np.divide(picture.size, self.size), 2)), picture.size * 2)
@@ -57,7 +56,13 @@ def around(box: Corners, size: tuple[int, int]) -> Corners:
     """A square window on a box, with enough around it to tell what it is."""
     left, top, right, bottom = box
     side = max(1.25 * max(right - left, bottom - top), max(size) / 3)
-    width, height = min(side, size[0]), min(side, size[1])
+    return centred(box, size, side, side)
+
+
+def centred(box: Corners, size: tuple[int, int], width: float, height: float) -> Corners:
+    """A window on the box's centre, moved and cut to lie within the image."""
+    left, top, right, bottom = box
+    width, height = min(width, size[0]), min(height, size[1])
     x = float(np.clip((left + right - width) / 2, 0, size[0] - width))
     y = float(np.clip((top + bottom - height) / 2, 0, size[1] - height))
     return x, y, x + width, y + height

@@ -13,14 +13,14 @@ from lcl_torch import __version__
 from lcl_torch.ops.boxes import box_area
 from lcl_torch.outputs.pages import script_of, templates
 from lcl_torch.outputs.report.privacy import without_folders
-from lcl_torch.outputs.report.thumbnails import LARGEST_DECODED, Corners, Thumbnail, around
+from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.review.order import review_order
 from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import PRESENT
 
 HERE = Path(__file__).parent
-IMAGES, IMAGE_BYTES = 40, 300_000
+IMAGES, IMAGE_SIDE, IMAGE_BYTES = 40, 1600, 300_000
 ASKED_CLASSES, CHOICES, EXAMPLE_SIDE, EXAMPLE_BYTES = 12, 8, 140, 8000
 
 
@@ -80,9 +80,7 @@ def _to_review(results: Results, image: int) -> dict[str, Any]:
     boxes = boxes[box_area(boxes.xyxy) >= 1]  # nobody could see or select a smaller one
     rows = zip(boxes.label.tolist(), _rounded(boxes.xyxy.numpy()), strict=True)
     return named | {
-        "picture": _picture(
-            results, image, (0, 0, width, height), min(LARGEST_DECODED, max(width, height)), IMAGE_BYTES
-        ),
+        "picture": _picture(results, image, (0, 0, width, height), min(IMAGE_SIDE, max(width, height)), IMAGE_BYTES),
         "tags": _present(results.data.tags.states(np.array([image]))[0]),
         "boxes": [{"label": label, "xyxy": xyxy} for label, xyxy in rows],
         "proposals": _rounded(results.proposals(image)) if results.proposals else [],
