@@ -109,7 +109,7 @@ def test_boxes_that_are_corrected_in_label_studio_are_learned_from(tab, export, 
 
     def add():
         tab.click(".lsf-label:has-text('star')")
-        drag(tab, size, (5, 10), (45, 60))
+        drag(tab, size, (25, 30), (65, 80))  # the editor hides a rim of the image
 
     def empty():
         tab.click(REGION)
@@ -132,5 +132,5 @@ def test_boxes_that_are_corrected_in_label_studio_are_learned_from(tab, export, 
     after = {image.name: np.array(sorted(rows(image))) for image in read_annotated(run / "boxes.json", demo).images}
     assert after[accepted.name] == pytest.approx(np.array(rows(accepted)), abs=0.02)
     assert after[moved.name] == pytest.approx(np.add(rows(moved), [0, *step, *step]), abs=1)
-    assert after[added.name] == pytest.approx(np.array(sorted([*rows(added), (3, 5, 10, 45, 60)])), abs=1)
+    assert after[added.name] == pytest.approx(np.array(sorted([*rows(added), (3, 25, 30, 65, 80)])), abs=1)
     assert after[emptied.name].size == 0

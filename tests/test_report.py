@@ -1,6 +1,7 @@
 import re
 import shutil
 from dataclasses import replace
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from PIL import Image
 
 from lcl_torch.data.dataset import Dataset
 from lcl_torch.data.images import Images
+from lcl_torch.evaluation.held_out import HeldOut
 from lcl_torch.evaluation.scorer import Scorer
 from lcl_torch.localizers.base import Category
 from lcl_torch.outputs.report import page
 from lcl_torch.outputs.report.galleries import Galleries
+from lcl_torch.outputs.report.mistakes import find_mistakes
 from lcl_torch.outputs.results import Results
 from lcl_torch.structures.tags import Tags
 from tests.outputs_support import found, true
@@ -105,8 +108,71 @@ def test_the_page_fits_a_phone(opened):
 def test_galleries_show_the_highest_middle_and_lowest_scores(tmp_path):
     galleries = Galleries(results_of(tmp_path, ["a"], 10), width=2)
     scores = {title: [round(shown.score, 1) for shown in row] for title, row in galleries.of_class(0).items()}
-    assert scores == {"Confident": [1.0, 0.9], "Typical": [0.6, 0.5], "Doubtful": [0.2, 0.1]}
+    assert scores == {"Surest": [1.0, 0.9], "Typical": [0.6, 0.5], "Least sure": [0.2, 0.1]}
     assert [(c.weight, c.chosen) for c in galleries.categories(0, 9)] == [(0.9, True), (0.6, True), (0.1, False)]
+
+
+def test_small_boxes_are_enlarged_at_the_images_own_resolution(tmp_path):
+    pixels = np.zeros((3000, 4000, 3), np.uint8)
+    pixels[2970:2990, 3971:3991:2] = 255  # stripes, which a smaller decoding would blur
+    results = results_of(tmp_path, ["a"], 1)
+    Image.fromarray(pixels).save(tmp_path / "noise.jpg")
+    results.data.images.sizes[:] = 4000, 3000
+    boxes = found((0, 0, 3970, 2970, 3990, 2990, 0.9), (0, 0, 0, 0, 2000, 2000, 0.8))
+    (shown,) = Galleries(replace(results, boxes=boxes), width=2).of_class(0)["Small boxes, enlarged"]
+    assert shown.thumbnail.window == (3920, 2940, 4000, 3000) and shown.thumbnail.boxes == [(3970, 2970, 3990, 2990)]
+    assert np.asarray(Image.open(urlopen(shown.thumbnail.data_uri(99_999)))).max() > 220
+
+
+def shown_mistakes(results, most=9):
+    """The image, class, score and note of each false alarm, and of each miss."""
+    galleries, mistakes = Galleries(results, width=2), find_mistakes(results)
+    return [
+        [(int(e.thumbnail.name.split()[0]), e.caption, e.score and round(e.score, 2), e.note) for e in gallery]
+        for gallery in (galleries.false_alarms(mistakes, most), galleries.misses(mistakes, most))
+    ]
+
+
+def test_training_shows_the_trials_mistakes_by_the_tags(tmp_path):
+    rows = [(0, 0, 0.6), (0, 1, 0.9), (0, 1, 0.8), (1, 1, 0.3), (1, 0, 0.55), (2, 1, 0.7), (3, 1, 0.5), (3, 0, 0.4)]
+    trial = found(*((image, label, 0, 0, 90, 90, score) for image, label, score in rows))  # none on the ground truth
+    results = replace(results_of(tmp_path, ["a", "b"], 3), thresholds=[0.5, 0.5])
+    assert find_mistakes(results) is None
+    results = replace(results, held_out=HeldOut(np.arange(4), trial))
+    alarms, misses = shown_mistakes(results)
+    assert alarms == [(0, "b", 0.9, ""), (1, "a", 0.55, ""), (2, "b", 0.7, "")]  # the classes take turns
+    assert misses == [(2, "a", None, "no box"), (1, "b", 0.3, "")]
+    assert shown_mistakes(results, most=1) == [alarms[:1], misses[:1]]
+
+
+def test_evaluation_shows_its_mistakes_by_the_ground_truth(tmp_path):
+    results, box = results_of(tmp_path, ["a", "b"], 3), (100, 60, 220, 180)
+    truth = true((0, 0, *box), (1, 1, *box), (2, 0, *box, 1), (3, 1, *box, 1))  # images 4 and 5 have only a tag
+    rows = [(0, 0, *box, 0.9), (0, 0, *box, 0.8), (1, 1, 100, 60, 130, 180, 0.7), (2, 0, *box, 0.9), (4, 0, *box, 0.9)]
+    boxes, scorer = found(*rows, (4, 1, *box, 0.6)), Scorer(results.data.tags, truth, "voc")
+    alarms, misses = shown_mistakes(replace(results, command="evaluate", boxes=boxes, all_boxes=boxes, scorer=scorer))
+    assert alarms == [(0, "a", 0.8, ""), (1, "b", 0.7, ""), (4, "b", 0.6, "")]
+    assert misses == [(1, "b", None, "IoU 0.25"), (5, "b", None, "no box")]
+
+
+def test_held_out_scores_warnings_and_the_worst_verdicts_come_first(browser, tmp_path):
+    def held_out(share):
+        return {"images": 7, "pass_or_fail": {"auroc": {"share": share, "protocol": ""}}}
+
+    results = results_of(tmp_path, ["zebra", MARKUP], 1)
+    results.metrics.update(held_out=held_out(91), start={"held_out": held_out(72)}, warnings=[MARKUP])
+    results.metrics["audit"] = {"recognition": {"ap": {"mean": 12.3, "protocol": "", "per_class": {"zebra": 12.3}}}}
+    results.metrics["verdicts"] = {
+        "zebra": {"verdict": "reliable", "reason": "It is sound.", "next_step": "Look."},
+        MARKUP: {"verdict": "failed", "reason": "It is not.", "next_step": "Correct it."},
+    }
+    page.write_report(results, tmp_path / "report.html")
+    with browser.new_page() as tab:
+        tab.goto((tmp_path / "report.html").as_uri())
+        text = " ".join(tab.inner_text("main").split())
+    parts = ["On 7 held-out images", "91.0 AUROC was 72.0", MARKUP, f"failed {MARKUP} It is not. Next: Correct it."]
+    places = [text.index(part) for part in (*parts, "reliable zebra It is sound. Next: Look.", "CorLoc")]
+    assert places == sorted(places) and "12.3" not in text
 
 
 def test_pictures_shrink_to_keep_the_page_within_its_size(tmp_path, monkeypatch):
@@ -120,6 +186,8 @@ def test_the_text_leaves_room_for_pictures_whatever_the_data(tmp_path, monkeypat
     monkeypatch.setattr(page.Thumbnail, "data_uri", lambda *_: "")
     results = results_of(tmp_path, [f"{label}" + "<" * 300 for label in range(1100)], 6, boxes_per_image=3)
     skipped = {f"{number}" + "<" * 300: "<" * 300 for number in range(5000)}
+    verdict = {"verdict": "failed", "reason": "." * 120, "next_step": "." * 120}
+    results.metrics["verdicts"] = dict.fromkeys(results.classes, verdict)
     page.write_report(replace(results, data=replace(results.data, skipped=skipped)), tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size < page.MOST_BYTES / 2 < 15e6 / 2
 
@@ -127,4 +195,5 @@ def test_the_text_leaves_room_for_pictures_whatever_the_data(tmp_path, monkeypat
 def test_a_run_has_a_report_with_its_scores(tiny_run):
     text = (tiny_run / "report.html").read_text(encoding="utf-8")
     assert re.findall("<h3>(.*)</h3>", text) == ["ball", "crate", "kite", "star"]
-    assert all(part in text for part in ("CorLoc", "Kinds of miss", "Precision and recall", "held out"))
+    assert all(part in text for part in ("CorLoc", "Kinds of miss", "Precision and recall", "held out", "Verdicts"))
+    assert re.search(r"False alarms: \d+<", text) and re.search(r"Misses: \d+<", text)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 
 import lcl_torch
 from lcl_torch.outputs.review.order import review_order
-from lcl_torch.outputs.review.page import write_review
+from lcl_torch.outputs.review.page import _command, write_review
 from lcl_torch.structures.tags import Tags
 from tests.conftest import TINY_BACKBONE, TINY_PROPOSALS
 from tests.outputs_support import found
@@ -106,9 +107,16 @@ def test_names_stay_text_and_no_folder_is_told(editor, tmp_path):
     assert tmp_path.name not in (tmp_path / "review.html").read_text(encoding="utf-8")
 
 
+def test_the_next_command_goes_on_from_this_run(tiny_run, tmp_path):
+    config = yaml.safe_load((tiny_run / "config.yaml").read_text()) | {"out": "runs/first/", "data": {"path": "photos"}}
+    wanted = "lcl-train data.path=photos boxes=corrections.json start_from=runs/first out=runs/first-2"
+    assert _command(replace(results_of(tmp_path, ["a"], 1), config=config)) == wanted
+
+
 def test_corrections_go_round_and_are_never_overwritten(open_page, tiny_run, demo, tmp_path, capsys):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     editor = open_page(run / "review.html")
+    assert editor.tab.inner_text("#command").endswith("boxes=corrections.json start_from=THIS_RUN out=run-2")
     editor.tab.locator(".rows button").nth(1).click()
     editor.press("Enter")  # the editor is out of view, so this only shows it
     choice = editor.save(run)
@@ -121,6 +129,7 @@ def test_corrections_go_round_and_are_never_overwritten(open_page, tiny_run, dem
 
     for number in (1, 2):  # each file holds the earlier work too
         editor = open_page(run / "review.html")
+        assert "start_from" not in editor.tab.inner_text("#command")  # there is no detector
         editor.press("ArrowRight")
         editor.drag(20, 20, 80, 90)
         editor.press("Enter")
@@ -138,5 +147,6 @@ def test_classes_take_turns_and_twins_come_last():
     boxes = found(*((image, image // 4, 0, 0, 9, 9, 0.9 - image / 10) for image in range(7)))
     order = review_order(boxes, tags, np.arange(8), [6], 40)
     assert sorted(order) == list(range(6)) and [image // 4 for image in order[:4]] == [1, 0, 1, 0]
+    assert review_order(boxes, tags, np.arange(8), [], 1, ranks=[0, 2])[0] < 4
     order = review_order(boxes, tags, np.array([0, 1, 2, 3, 4, 4, 4, 5]), [], 5)
     assert sorted(order[1:]) == [0, 1, 2, 3]

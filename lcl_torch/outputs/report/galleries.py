@@ -4,17 +4,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from lcl_torch.data.decoding import DECODE_ERRORS, open_image, upright_size
 from lcl_torch.data.video import Frame
 from lcl_torch.localizers.base import Category
-from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around
+from lcl_torch.outputs.report.mistakes import Mistakes
+from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around, centred
 from lcl_torch.outputs.results import Results
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 WHOLE_SIDE, CROP_SIDE = 320, 112  # pixels
 MOST_BOXES = 20  # in one picture
 CHOSEN_FROM = 0.5  # of the weight of the class's best category
+SMALL = 1 / 8  # of the image's long side: a smaller box is shown enlarged
+CLOSE_UP_SIDE, CLOSE_UP_ROOM, SMALLEST_WINDOW = 240, 3, 48  # its window is so many boxes high, or so many pixels
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Example:
     thumbnail: Thumbnail
     caption: str
     score: float | None
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,9 @@ class Galleries:
         high, middle, low = np.array_split(np.arange(len(top)), 3)
         start = max(0, (len(middle) - self.width) // 2)
         rows = {
-            "Confident": high[: self.width],
+            "Surest": high[: self.width],
             "Typical": middle[start:][: self.width],
-            "Doubtful": low[-self.width :],
+            "Least sure": low[-self.width :],
         }
         shown = {
             title: [
@@ -60,14 +65,53 @@ class Galleries:
             ]
             for title, own in rows.items()
         }
+        shown["Small boxes, enlarged"] = self._small(label)
         return {title: examples for title, examples in shown.items() if examples}
+
+    def _small(self, label: int) -> list[Example]:
+        """From the surest to the least sure, if they are a good part of the class's boxes."""
+        own = self.results.boxes[self.results.boxes.label == label]
+        small = own[_is_small(own.xyxy, torch.from_numpy(self.results.data.images.sizes)[own.image])]
+        if 4 * len(small) < len(own):
+            return []
+        order = small.score.argsort(descending=True, stable=True)
+        small = small[order[np.linspace(0, len(small) - 1, min(self.width, len(small))).round().astype(int)]]
+        return [
+            Example(_close_up(replace(whole, boxes=[box]), box), "", score)
+            for image, _, box, score in _rows(small)
+            if (whole := self._boxed(image, label))
+        ]
+
+    def false_alarms(self, mistakes: Mistakes, most: int) -> list[Example]:
+        """The surest of each class."""
+        return [
+            Example(_close_up(replace(whole, boxes=[box]), box), self.results.classes[label], score)
+            for image, label, box, score in _in_turns(Boxes.joined([mistakes.untagged, mistakes.false_boxes]), most)
+            if (whole := self._boxed(image, label))
+        ]
+
+    def misses(self, mistakes: Mistakes, most: int) -> list[Example]:
+        """The worst of each class. Where an object lies is not known from a tag, so its whole image is shown."""
+        classes, unfound = self.results.classes, replace(mistakes.unfound, score=-mistakes.unfound.score)
+        objects = [
+            Example(_close_up(replace(whole, truth=[box]), box), classes[label], None, f"IoU {1 - distance:.2f}")
+            for image, label, box, distance in _in_turns(mistakes.missed_objects, most)
+            if (whole := self._boxed(image, label))
+        ]
+        return objects + [
+            Example(
+                replace(whole, boxes=[box] if score else []), classes[label], -score or None, "" if score else "no box"
+            )
+            for image, label, box, score in _in_turns(unfound, most - len(objects))
+            if (whole := self._boxed(image, label))
+        ]
 
     def suspects(self, count: int) -> list[Example]:
         """The tags that are likeliest to be wrong."""
         wrong = self.results.wrong_probability
         pairs = sorted(self.results.suspect, key=lambda pair: (-(wrong(*pair) or 0), pair))[:count]
         return [
-            Example(thumbnail, self.results.classes[label], wrong(image, label))
+            Example(thumbnail, f"{self.results.classes[label]}?", wrong(image, label))
             for image, label in pairs
             if (thumbnail := self._boxed(image, label))
         ]
@@ -117,3 +161,28 @@ class Galleries:
             except DECODE_ERRORS:
                 return None
         return Thumbnail(source, size, (0, 0, *size), min(WHOLE_SIDE, max(size)), self.results.data.images.names[image])
+
+
+def _rows(boxes: Boxes) -> list[tuple[int, int, Corners, float]]:
+    corners = map(tuple, boxes.xyxy.tolist())
+    return list(zip(boxes.image.tolist(), boxes.label.tolist(), corners, boxes.score.tolist(), strict=True))
+
+
+def _in_turns(boxes: Boxes, most: int) -> list[tuple[int, int, Corners, float]]:
+    """The classes take turns with their highest scores, so that none fills a gallery. An image comes once a class."""
+    boxes = boxes[boxes.is_best()]
+    boxes = boxes[torch.from_numpy(np.lexsort((-boxes.score.numpy(), boxes.label.numpy())))]
+    turn = torch.arange(len(boxes)) - torch.searchsorted(boxes.label, boxes.label)
+    return _rows(boxes[torch.from_numpy(np.lexsort((-boxes.score.numpy(), turn.numpy()))[:most])])
+
+
+def _is_small(xyxy: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
+    return (xyxy[..., 2:] - xyxy[..., :2]).amax(dim=-1) < SMALL * sizes.amax(dim=-1)
+
+
+def _close_up(whole: Thumbnail, box: Corners) -> Thumbnail:
+    """A window on the box if that is small, in the shape of the page's frames."""
+    if not _is_small(torch.tensor(box), torch.tensor(whole.size)):
+        return whole
+    height = max(SMALLEST_WINDOW, CLOSE_UP_ROOM * max(box[2] - box[0], box[3] - box[1]))
+    return replace(whole, window=centred(box, whole.size, 4 / 3 * height, height), side=CLOSE_UP_SIDE)

@@ -43,9 +43,7 @@ def find_mistakes(results: Results) -> Mistakes | None:
         by_truth = _against(drawn[torch.from_numpy(np.isin(numbers(drawn), annotated))], known, scorer)
 
     absent = (_states(results, drawn) == ABSENT) & ~np.isin(numbers(drawn), annotated)
-    suspect = [results.pair_numbers(*pair) for pair in results.suspect]
-    settled = np.isin(results.tagged, np.concatenate([numbers(drawn), annotated, suspect]))
-    wanted = np.isin(tags.pairs[:, 0], images) & ~settled
+    wanted = np.isin(tags.pairs[:, 0], images) & ~np.isin(results.tagged, np.concatenate([numbers(drawn), annotated]))
     image, label = torch.from_numpy(tags.pairs[wanted]).T
     nothing = Boxes(image, label, torch.zeros(len(image), 4), torch.zeros(len(image)))
     faint = Boxes.joined([boxes[torch.from_numpy(np.isin(numbers(boxes), results.tagged[wanted]))], nothing])

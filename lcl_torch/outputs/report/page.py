@@ -11,8 +11,10 @@ import yaml
 
 from lcl_torch import __version__
 from lcl_torch.evaluation.average_precision import Curve
+from lcl_torch.evaluation.diagnosis import VERDICTS
 from lcl_torch.outputs.pages import script_of, templates
 from lcl_torch.outputs.report.galleries import Example, Galleries, ShownCategory
+from lcl_torch.outputs.report.mistakes import find_mistakes
 from lcl_torch.outputs.report.privacy import shared_settings, without_folders
 from lcl_torch.outputs.report.thumbnails import Thumbnail
 from lcl_torch.outputs.results import Results
@@ -22,6 +24,7 @@ HERE = Path(__file__).parent
 MOST_BYTES = 14_000_000
 # The limits below keep the text under half of that. The pictures share what is left.
 MOST_ROWS, MOST_SECTIONS, MOST_LISTED, MOST_SUSPECTS, MOST_PICTURES, MOST_CATEGORIES = 1000, 200, 200, 60, 60, 80
+MOST_MISTAKES = 18  # of each kind
 LONGEST_NAME, LONGEST_CONFIG = 80, 50_000
 ROW_WIDTHS = {40: 6, 80: 4, MOST_SECTIONS: 2}  # up to this many classes: so many pictures in a row
 PICTURE_SIDE = 1100
@@ -83,13 +86,20 @@ def _content(results: Results) -> dict[str, Any]:
         for label in shown
     ]
     stages = [stage for stage in ("localizer", "detector") if "misses" in results.metrics.get(stage, {})]
-    config = shared_settings(results.config)
+    config, scores = shared_settings(results.config), list_scores(results.metrics)
+    verdicts = results.metrics.get("verdicts", {})
     return {
         "results": results,
         "metrics": results.metrics,
-        "source": config.get("detections") or config.get("run"),
+        "source": config.get("detections") or config.get("run") or config.get("start_from"),
         "version": __version__,
-        "scores": list_scores(results.metrics),
+        "scores": scores,
+        "headlines": list_scores({"held_out": results.metrics.get("held_out")}),
+        "figures": [score for score in scores if score.key.startswith(("localizer/", "detector/"))],
+        "before": {score.key: score for score in list_scores(results.metrics.get("start", {}))},
+        "verdicts": verdicts,
+        "advice": _advice(verdicts),
+        "mistakes": _mistakes(results, galleries),
         "misses": {stage: results.metrics[stage]["misses"] for stage in stages},
         "rows": sorted(by_size[:MOST_ROWS].tolist()),
         "image_counts": images.tolist(),
@@ -104,9 +114,27 @@ def _content(results: Results) -> dict[str, Any]:
             for title, pixels in list(results.pictures.items())[:MOST_PICTURES]
         ],
         "skipped": sorted(results.data.skipped.items())[:MOST_LISTED],
-        "notes": results.data.notes[:MOST_LISTED],
+        "notes": [*results.metrics.get("warnings", ()), *results.data.notes][:MOST_LISTED],
         "config": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)[:LONGEST_CONFIG],
         **script_of(HERE),
+    }
+
+
+def _advice(verdicts: dict[str, dict[str, str]]) -> dict[tuple[str, str], list[str]]:
+    """The classes that share a verdict and a next step, the worst verdict first."""
+    classes: dict[tuple[str, str], list[str]] = {}
+    for name, own in sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1]["verdict"]))[:MOST_ROWS]:
+        classes.setdefault((own["verdict"], own["next_step"]), []).append(name)
+    return classes
+
+
+def _mistakes(results: Results, galleries: Galleries) -> dict[str, tuple[int, list[Example]]]:
+    """For each kind, how many there are, and some of them."""
+    if (found := find_mistakes(results)) is None:
+        return {}
+    return {
+        "false_alarms": (len(found.untagged) + len(found.false_boxes), galleries.false_alarms(found, MOST_MISTAKES)),
+        "misses": (len(found.unfound) + len(found.missed_objects), galleries.misses(found, MOST_MISTAKES)),
     }
 
 

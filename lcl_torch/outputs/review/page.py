@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lcl_torch import __version__
+from lcl_torch.evaluation.diagnosis import VERDICTS
 from lcl_torch.ops.boxes import box_area
 from lcl_torch.outputs.pages import script_of, templates
 from lcl_torch.outputs.report.privacy import without_folders
@@ -28,7 +29,9 @@ def write_review(results: Results, file: Path) -> None:
     """There is no page if every tagged image is drawn already."""
     data = results.data
     group = data.tags.group if results.group is None else results.group
-    if not (order := review_order(results.boxes, data.tags, group, data.drawn, IMAGES)):
+    verdicts = results.metrics.get("verdicts", {})
+    urgency = [VERDICTS.index(verdicts[name]["verdict"]) if verdicts else 0 for name in results.classes]
+    if not (order := review_order(results.boxes, data.tags, group, data.drawn, IMAGES, urgency)):
         return
     labels = dict.fromkeys(label for states in data.tags.states(np.array(order)) for label in _present(states))
     content = {
@@ -122,9 +125,18 @@ def _chosen(results: Results) -> dict[int, list[dict[str, Any]]]:
 
 
 def _command(results: Results) -> str:
-    path = str(results.config.get("data", {}).get("path") or "")
-    shown = path if without_folders(path, Path()) == path else "PATH"
-    out = PureWindowsPath(str(results.config["out"])).name
-    return shlex.join(
-        ["lcl-train", *([f"data.path={shown}"] if path else []), "boxes=corrections.json", f"out={out}-2"]
-    )
+    """A path that would tell where the files lie is left for the user to fill in."""
+
+    def shown(path: str, instead: str) -> str:
+        return path if without_folders(path, Path()) == path else instead
+
+    config = results.config
+    path, out = str(config.get("data", {}).get("path") or ""), str(config["out"]).rstrip("/\\")
+    has_head = str((config.get("detector") or {}).get("_target_")).endswith(".HeadTrainer")
+    settings = {
+        "data.path": shown(path, "PATH"),
+        "boxes": "corrections.json",
+        "start_from": has_head and shown(out, "THIS_RUN"),
+        "out": f"{shown(out, PureWindowsPath(out).name)}-2",
+    }
+    return shlex.join(["lcl-train", *(f"{name}={value}" for name, value in settings.items() if value)])
