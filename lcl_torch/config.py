@@ -12,6 +12,7 @@ import types
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -347,6 +348,5 @@ def execute(
         "predict": predict_job,
     }
     job = _with_objects(makers[command](config, **objects), logger, callbacks)
-    from lcl_torch import inference, pipeline
-
-    return getattr(pipeline if command == "train" else inference, command)(job)
+    work = import_module("lcl_torch.pipeline" if command == "train" else "lcl_torch.inference")  # one loads Lightning
+    return getattr(work, command)(job)
