@@ -7,8 +7,9 @@ from torch import Tensor
 
 def nearest_centre(x: Tensor, centres: Tensor) -> Tensor:
     """Points [..., N, D] and centres [..., K, D] to the nearest centre's index [..., N]."""
-    closeness = (x @ centres.mT.to(x.dtype)).float() - centres.square().sum(dim=-1)[..., None, :] / 2
-    return closeness.argmax(dim=-1)
+    # [..., K, N], as a CPU's product is slow if its last axis is short. Across K, `max` is quicker than `argmax`.
+    closeness = (centres.to(x.dtype) @ x.mT).float().sub_(centres.square().sum(dim=-1, keepdim=True), alpha=0.5)
+    return closeness.max(dim=-2).indices
 
 
 def sum_by_cluster(values: Tensor, cluster: Tensor, weight: Tensor, n_clusters: int) -> tuple[Tensor, Tensor]:

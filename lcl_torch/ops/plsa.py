@@ -38,13 +38,17 @@ def _surprise(x: Tensor, mixing: Tensor, topics: Tensor) -> Tensor:
     return torch.div(x, expected, out=expected)
 
 
+def _gain(surprise: Tensor, topics: Tensor) -> Tensor:
+    """[..., N, K]: EM's factor on the mixing. The product is transposed: a CPU's is slow if its last axis is short."""
+    return (topics @ surprise.mT).mT
+
+
 def fold_in(x: Tensor, mixing: Tensor, topics: Tensor, iterations: int) -> Tensor:
     """The mixing after EM steps that leave the topics as they are."""
     topics, parts = topics.to(x.dtype), []
-    by_word = topics.mT.contiguous()
     for counts, own in _chunks(x, mixing):
         for _ in range(iterations):
-            own = normalised(own * (_surprise(counts, own, topics) @ by_word))
+            own = normalised(own * _gain(_surprise(counts, own, topics), topics))
         parts.append(own)
     return torch.cat(parts, dim=-2)
 
@@ -52,11 +56,10 @@ def fold_in(x: Tensor, mixing: Tensor, topics: Tensor, iterations: int) -> Tenso
 def em_step(x: Tensor, weight: Tensor, mixing: Tensor, topics: Tensor) -> tuple[Tensor, Tensor]:
     """The next mixing, and each word's expected count in each topic [..., K, W], documents weighted [..., N]."""
     low, words, parts = topics.to(x.dtype), torch.zeros_like(topics), []
-    by_word = low.mT.contiguous()
     for counts, own, weighted in _chunks(x, mixing.to(x.dtype), (mixing * weight[..., None]).to(x.dtype)):
         surprise = _surprise(counts, own, low)
         words += weighted.mT.contiguous() @ surprise
-        parts.append(surprise @ by_word)
+        parts.append(_gain(surprise, low))
     return normalised(mixing * torch.cat(parts, dim=-2)), words.mul_(topics)
 
 

@@ -40,12 +40,13 @@ class Block(NamedTuple):
     group: Tensor
     salience: Tensor
     terms: Tensor  # [S, 9, N] float64: the `monomials` of the positions
+    rows: Tensor  # [S, N, 9] float32: the same, as the product with the slots' inverses reads them fastest
     moves: Tensor  # [S, 2, N]: the weight with which a token leaves one slot and joins another
 
     @classmethod
     def of(cls, tokens: Tokens) -> "Block":
-        moves = torch.stack([-tokens.weight, tokens.weight], dim=1)
-        return cls(tokens.word, tokens.group, tokens.salience, monomials(tokens.position), moves)
+        terms, moves = monomials(tokens.position), torch.stack([-tokens.weight, tokens.weight], dim=1)
+        return cls(tokens.word, tokens.group, tokens.salience, terms, terms.float().mT.contiguous(), moves)
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,9 @@ def _conditional(mixture: Mixture, counts: Counts, block: Block, slots: Tensor |
     words = _rows(table[:, None, :, : mixture.shared], block.word)
     if mixture.owns:
         words = torch.cat([words, table[:, block.word[..., None], mixture.owned[:, None]]], dim=3)
-    plus_one = inverse.float()
-    plus_one[..., 0].add_(1)  # the first term is 1. Base 2 is quick, while log1p is at times twenty times slower
-    odds = (block.terms.float().mT @ plus_one.mT).log2_().mul_(powers[0, :, :, None].float())
+    plus_one = inverse.mT.to(torch.float32, memory_format=torch.contiguous_format)
+    plus_one[:, :, 0].add_(1)  # the first term is 1. Base 2 is quick, while log1p is at times twenty times slower
+    odds = (block.rows @ plus_one).log2_().mul_(powers[0, :, :, None].float())
     odds.clamp_min_(LEAST_EXPONENT).exp2_().mul_(words)
     odds.mul_(_rows(mixing * heights[0, :, :, None].float(), block.group))
 

@@ -38,7 +38,10 @@ def svm_sums(x: Tensor, models: Tensor, target: Tensor, knee: float = math.inf) 
     # A slice of several matrices is not contiguous, and a product in bf16 would copy it.
     rows = max(512, CPU_CHUNK // x.shape[-1]) if x.is_cpu and x.ndim == 2 else x.shape[-2]
     gradient, loss = torch.zeros_like(models), torch.zeros_like(models[..., 0])
+    weights = models[..., :-1].to(x.dtype)
     for points, own in zip(x.split(rows, dim=-2), target.split(rows, dim=-2), strict=True):
-        more_gradient, more_loss = hinge_sums(points, svm_scores(points, models), own, knee)
+        # Transposed, as a CPU's product is slow if its last axis is short.
+        scores = (weights @ points.mT).float().add_(models[..., -1:]).mT
+        more_gradient, more_loss = hinge_sums(points, scores, own, knee)
         gradient, loss = gradient + more_gradient, loss + more_loss
     return gradient, loss

@@ -89,6 +89,15 @@ class OfflineSVM(Learner):
         self.curves = {"objective": self.objective.mean()}
 
 
+def solve(batch: Examples, penalty: float, steps: int) -> Tensor:
+    """The models [..., C, D + 1] after so many steps of L-BFGS from zero."""
+    *sets, _, count = batch.target.shape
+    svm = OfflineSVM(batch.target.new_zeros(*sets, count, batch.x.shape[-1] + 1), penalty)
+    for _ in range(steps):
+        svm.learn(batch)
+    return svm.models
+
+
 class OnlineSVM(SGDLinear):
     """The squared hinge. Each model's rate follows from its points' lengths, which bound the curvature."""
 

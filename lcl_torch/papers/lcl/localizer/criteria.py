@@ -16,7 +16,7 @@ from lcl_torch.ops.boxes import box_area, box_iou
 from lcl_torch.ops.kmeans import nearest_centre
 from lcl_torch.papers.lcl.features.pooling import ranking_precision, super_vectors
 from lcl_torch.papers.lcl.learners.hinge import balanced, svm_scores
-from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM
+from lcl_torch.papers.lcl.learners.svm import Examples, solve
 from lcl_torch.papers.lcl.localizer.categories import Categories
 from lcl_torch.papers.lcl.localizer.samples import ClassRegions, Sample
 from lcl_torch.papers.lcl.localizer.selection import Top, examples, top_regions
@@ -72,10 +72,8 @@ def bag_of_words(candidates: Candidates) -> Tensor:
     x = (directions * values.clamp_min(0).sqrt()[:, None]).to(regions.stage.hardware.dtype)
     trains, positive = regions.trains(regions.images), regions.positive[:, None]
     target = balanced((trains & positive).float(), (trains & ~positive).float()).expand(len(x), -1, -1)
-    svm = OfflineSVM(target.new_zeros(len(x), regions.folds, images + 1), penalty * BOW_PENALTY)
-    for _ in range(regions.schedule.svm_steps):
-        svm.learn(Examples(x, target))
-    held_out = svm_scores(x, svm.models).take_along_dim(regions.fold(regions.images)[None, :, None], dim=2)
+    models = solve(Examples(x, target), penalty * BOW_PENALTY, regions.schedule.svm_steps)
+    held_out = svm_scores(x, models).take_along_dim(regions.fold(regions.images)[None, :, None], dim=2)
     return ranking_precision(held_out[..., 0], regions.positive)
 
 

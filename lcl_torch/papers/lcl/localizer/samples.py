@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lcl_torch.papers.lcl.features.regions import RegionBank
-from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM, OnlineSVM
+from lcl_torch.papers.lcl.learners.svm import Examples, OnlineSVM, solve
 from lcl_torch.runtime.stage import Stage
 from lcl_torch.structures.tags import ABSENT, Tags
 
@@ -79,7 +79,10 @@ class ClassRegions:
         return self.put(self._fold[images])
 
     def trains(self, images: np.ndarray) -> Tensor:
-        return self.put((self._fold[images, None] != np.arange(self.folds)) | (self.folds == 1))
+        return self.put(self._trains(images))
+
+    def _trains(self, images: np.ndarray) -> np.ndarray:
+        return (self._fold[images, None] != np.arange(self.folds)) | (self.folds == 1)
 
     def _draw(self, positives: np.ndarray, negatives: np.ndarray, rng: np.random.Generator) -> Sample:
         images = np.concatenate([positives, negatives])
@@ -105,14 +108,15 @@ class ClassRegions:
 
     def fit_svms(self, batches: Iterable[Examples], count: int, penalty: float) -> Tensor:
         """[folds, count, D + 1], from batches made of `samples` with a target for each fold and model."""
-        schedule, models, width = self.schedule, self.folds * count, self.bank.width
-        device = self.stage.hardware.device
-        svm: OnlineSVM | OfflineSVM
+        schedule = self.schedule
         if schedule.online:
-            svm, repeats = OnlineSVM(models, width, penalty, schedule.online_steps).to(device), 1
-        else:
-            svm, repeats = OfflineSVM(torch.zeros(models, width + 1, device=device), penalty), schedule.svm_steps
-        for batch in batches:
-            for _ in range(repeats):
+            svm = OnlineSVM(self.folds * count, self.bank.width, penalty, schedule.online_steps)
+            svm.to(self.stage.hardware.device)
+            for batch in batches:
                 svm.learn(batch)
-        return svm.models.unflatten(0, (self.folds, count))
+            return svm.models.unflatten(0, (self.folds, count))
+        ((x, target),), models = batches, []
+        for trains, own in zip(self._trains(self._whole.image).T, target.split(count, dim=1), strict=True):
+            rows = self.put(np.flatnonzero(trains))  # the others have no weight in this fold
+            models.append(solve(Examples(x.index_select(0, rows), own[rows]), penalty, schedule.svm_steps))
+        return torch.stack(models)
