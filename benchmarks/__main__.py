@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from itertools import product
 from pathlib import Path
 
 from benchmarks.speed.rows import ROWS, SIZES, chosen_rows
@@ -22,7 +23,7 @@ def positive(text: str) -> int:
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    listed = "\n".join(f"  {name:<15}{row.work}{' (only if named)' * row.slow}" for name, row in ROWS.items())
+    listed = "\n".join(f"  {name:<15}{row.work}" for name, row in ROWS.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
@@ -30,13 +31,13 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="the rows to run; all quick ones by default")
-    add("--size", choices=SIZES, help="only this input; both by default")
+    add("rows", nargs="*", metavar="ROW", help="the rows to run; all by default")
+    add("--size", choices=SIZES, help="only this size of input; both by default")
     add("--repeats", type=positive, help="timings of each side: by default 3, or fewer once they have taken 20 s")
     add("--threads", type=positive, help="for both sides; by default as many as PyTorch would take")
     add("--cpu-time", action="store_true", help="count processor time on one thread, for a busy machine")
-    add("--device", choices=("cpu", "cuda"), default="cpu", help="of lcl_torch, and of the peers that use PyTorch")
-    add("--voc", type=Path, metavar="PATH", help="a VOC2007 folder, in place of generated images")
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="of lcl_torch; the peers stay on the CPU")
+    add("--data", "--voc", type=Path, nargs="+", metavar="PATH", help="data sets, in place of generated images")
     add("--images", type=positive, help="how many the rows on images take, in place of their own numbers")
     add("--weights", help="as backbone.weights; random by default on a GPU, which needs no network")
     add("--run", type=Path, metavar="DIR", help="a finished run to predict with, in place of a briefly trained one")
@@ -59,12 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     results = []
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr if options.json else sys.stdout):
         weights = options.weights or ("random" if options.device == "cuda" else None)
-        bench = Bench(
-            Path(scratch), options.device, options.cpu_time, options.voc, options.images, weights, options.run
-        )
-        print(f"{bench}\n", flush=True)
-        for name in names:
-            for size in [options.size] if options.size else SIZES:
+        for data in options.data or [None]:
+            bench = Bench(Path(scratch), options.device, options.cpu_time, data, options.images, weights, options.run)
+            print(f"\n{bench}\n", flush=True)
+            for name, size in product(names, [options.size] if options.size else SIZES):
                 results.append(measure(name, size, bench, options.repeats))
                 print(results[-1], flush=True)
     if options.json:

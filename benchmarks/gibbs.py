@@ -44,7 +44,7 @@ def sequential_sweep(tokens: tuple, counts: tuple, priors: tuple, slots: np.ndar
     """One token after another. Only the two parts that a token leaves and joins are refreshed."""
     (word, group, position), (mixing, moments, words, sizes), (alpha, beta, extra) = tokens, counts, priors
     parts = len(sizes)
-    t, cumulative = np.empty((parts, 7)), np.empty(parts)
+    t, cumulative, one = np.empty((parts, 7), np.float32), np.empty(parts), np.float32(1)  # densities as ours are
     for k in range(parts):
         _refresh(moments[k], extra, t[k])
     for i in range(len(word)):
@@ -53,9 +53,9 @@ def sequential_sweep(tokens: tuple, counts: tuple, priors: tuple, slots: np.ndar
             if sign > 0:
                 total = 0.0
                 for k in range(parts):
-                    dx, dy = x - t[k, 0], y - t[k, 1]
+                    dx, dy = np.float32(x) - t[k, 0], np.float32(y) - t[k, 1]
                     distance = t[k, 2] * dx * dx + t[k, 3] * dx * dy + t[k, 4] * dy * dy
-                    density = t[k, 5] * math.exp(t[k, 6] * math.log(1 + distance))
+                    density = t[k, 5] * math.exp(t[k, 6] * math.log(one + distance))
                     total += (mixing[g, k] + alpha) * (words[w, k] + beta) / (sizes[k] + beta * len(words)) * density
                     cumulative[k] = total
                 slots[i] = min(np.searchsorted(cumulative, uniform[i] * total), parts - 1)

@@ -1,24 +1,39 @@
-"""pLSA, k-means and linear SVMs on the backbone's tokens. The peers run on the CPU."""
+"""pLSA, k-means and linear SVMs, called as the `regions` localizer calls them, on its features.
+
+Each row sets a level of quality, and searches both sides' settings for the quickest way there. Peers run on the CPU.
+"""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.speed.inputs import Bench
-from benchmarks.speed.timing import Ladder, NotRun, Race, Unmatched, quickest, seconds_of
-from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
-from lcl_torch.ops.plsa import log_likelihood, normalised
-from lcl_torch.papers.lcl.learners.estimators import PLSA, KMeans, LinearSVM
+from benchmarks.speed.timing import Ladder, Race, race_to
+from lcl_torch.ops.plsa import as_counts, fold_in, log_likelihood, normalised, uniform_mixing
+from lcl_torch.papers.lcl.learners.estimators import PLSA, KMeans
+from lcl_torch.papers.lcl.learners.hinge import balanced
+from lcl_torch.papers.lcl.learners.svm import Examples, solve
 from lcl_torch.runtime.seeds import torch_rng
 
-K, CLASSES, PENALTY = 30, 20, 1e-3
-NEAR = 1.01  # of the best inertia or objective
-STEPS = (1, 2, 3, 4, 6, 8, 10, 12, 15, 18, 22, 27, 33, 40, 50, 65, 80, 100, 150)
-NMF_STEPS = 20
+K = 30
+STEPS = (1, 2, 3, 4, 6, 8, 10, 12, 15, 18, 22, 27, 33, 40, 50, 65, 80, 100)
+ONLINE_STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
+BATCHES = (256, 1024)  # rows, for the online methods of both sides
+PEER_MODELS = 3  # scikit-learn fits SVMs one by one, so it is timed on so many and scaled
+SCORED_ROWS, FOLD_INS = 2_000, 15
+
+
+def features(bench: Bench, large: bool) -> Tensor:
+    """The large size is that of a class with 100 images, at the default 150 regions of each."""
+    return bench.regions(15_000 if large else 3_000)
 
 
 @contextmanager
@@ -29,139 +44,120 @@ def stopping_early() -> Iterator[None]:
         yield
 
 
+def our_ladders(estimator: type[PLSA | KMeans], x: Tensor) -> dict[str, Ladder[Any]]:
+    """The localizer's two ways, which `localizer.online` chooses between. Each gives the fitted estimator."""
+
+    def offline(steps: int) -> PLSA | KMeans:
+        return estimator(K, max_iter=steps, precision="auto").fit(x)
+
+    def online(steps: int, size: int) -> PLSA | KMeans:
+        model = estimator(K, precision="auto")
+        for rows in torch.randint(len(x), (steps, size), generator=torch_rng(0)).to(x.device):
+            model.partial_fit(x.index_select(0, rows))
+        return model
+
+    ladders = {f"online, batches of {size}": (partial(online, size=size), ONLINE_STEPS) for size in BATCHES}
+    return {**ladders, "offline, steps": (offline, STEPS)}
+
+
 def plsa(bench: Bench, large: bool) -> Race:
-    from sklearn.decomposition import NMF
+    from sklearn.decomposition import NMF, MiniBatchNMF
 
-    rows, words = (40_000 if bench.hardware.on_gpu else 20_000, 4096) if large else (4_000, 1024)
-    tokens = bench.tokens(rows)
-    host = (tokens @ torch.randn(tokens.shape[1], words, generator=torch_rng(0))).sub_(0.43).relu_()  # a third is left
-    x = host.to(bench.hardware.device)
+    x = as_counts(features(bench, large))
+    host, scored = x.float().numpy(force=True), x[:: max(1, len(x) // SCORED_ROWS)].float()
 
-    def peer() -> tuple[Tensor, Tensor]:
-        nmf = NMF(K, solver="mu", beta_loss="kullback-leibler", max_iter=NMF_STEPS, tol=0, random_state=0)
+    def by_nmf(steps: int, kind: Any, **settings: Any) -> Any:
         with stopping_early():
-            mixing, topics = map(torch.from_numpy, (nmf.fit_transform(host.numpy()), nmf.components_))
-        return normalised(mixing * topics.sum(dim=1)), normalised(topics)
+            return kind(K, beta_loss="kullback-leibler", max_iter=steps, tol=0, random_state=0, **settings).fit(host)
 
-    def ours(steps: int) -> tuple[Tensor, Tensor]:
-        model = PLSA(K, max_iter=steps, precision="auto")
-        return model.fit_transform(x), model.components_
+    def likelihood(topics: Any) -> float:
+        topics = normalised(torch.as_tensor(topics).to(scored))
+        mixing = fold_in(scored, uniform_mixing(scored, len(topics)), topics, FOLD_INS)
+        return float(log_likelihood(scored, mixing, topics))
 
-    def likelihood(model: tuple[Tensor, Tensor]) -> float:
-        return float(log_likelihood(x, *(factor.to(x.device) for factor in model)))
-
-    level = likelihood(peer())
-    best = quickest({"EM": (ours, STEPS)}, lambda model: likelihood(model) >= level, bench)
-    if best is None:
-        raise Unmatched(f"{STEPS[-1]} steps did not reach the likelihood of scikit-learn's {NMF_STEPS}")
-
-    def bandwidth(seconds: float, _: float) -> str:
-        """An EM step cannot do with less than one reading of the counts."""
-        copy = x.clone()
-        card = 2 * x.nbytes * 100 / seconds_of(lambda: [copy.copy_(x) for _ in range(100)], bench.clock)
-        read = best.setting * x.numel() * bench.hardware.dtype.itemsize / seconds
-        return f"one reading of the counts a step is {read / card:.0%} of the {card / 1e9:.0f} GB/s of a plain copy"
-
-    note = f"{rows:,} x {words:,}, {K} topics: {best.setting} steps against {NMF_STEPS} of scikit-learn's KL-NMF"
-    return Race(best.work, peer, note, remark=bandwidth if bench.hardware.on_gpu else None)
+    one_topic, converged = likelihood(scored.sum(dim=0, keepdim=True)), PLSA(K, max_iter=40).fit(x)
+    level = one_topic + 0.95 * (likelihood(converged.components_) - one_topic)
+    online = partial(by_nmf, kind=MiniBatchNMF, max_no_improvement=None)
+    peers: dict[str, Ladder[Any]] = {"NMF, steps": (partial(by_nmf, kind=NMF, solver="mu"), STEPS)}
+    for size in BATCHES:
+        peers[f"MiniBatchNMF, batches of {size}, passes"] = partial(online, batch_size=size), STEPS
+    return race_to(lambda own: likelihood(own.components_) >= level, our_ladders(PLSA, x), peers, bench, shape_of(x))
 
 
 def kmeans(bench: Bench, large: bool) -> Race:
     import faiss
-    from sklearn.cluster import MiniBatchKMeans
+    from sklearn import cluster
 
-    rows = 8_000 if large else 1_500
-    host = bench.tokens(CLASSES * rows).view(CLASSES, rows, -1)
-    x = host.to(bench.hardware.device)
+    x = features(bench, large)
+    host = x.float().numpy(force=True)
 
-    def by_faiss(steps: int) -> Tensor:
-        models = [faiss.Kmeans(host.shape[2], K, niter=steps) for _ in host]
-        for model, points in zip(models, host.numpy(), strict=True):
-            model.train(points)
-        return torch.from_numpy(np.array([model.centroids for model in models]))
+    def by_faiss(steps: int, rows: int) -> Any:
+        model = faiss.Kmeans(x.shape[1], K, niter=steps, max_points_per_centroid=rows)
+        model.train(host)
+        return SimpleNamespace(cluster_centers_=model.centroids)
 
-    def by_mini_batches(passes: int) -> Tensor:
-        model = MiniBatchKMeans(K, max_iter=passes, compute_labels=False, random_state=0)
-        return torch.from_numpy(np.stack([model.fit(points).cluster_centers_ for points in host.numpy()]))
+    def by_scikit_learn(steps: int, kind: Any, **settings: Any) -> Any:
+        return kind(K, max_iter=steps, random_state=0, **settings).fit(host)
 
-    def in_turn(steps: int) -> Tensor:
-        return torch.stack([KMeans(K, max_iter=steps, precision="auto").fit(points).cluster_centers_ for points in x])
+    def inertia(model: Any) -> float:
+        centres = torch.as_tensor(model.cluster_centers_, device=x.device)
+        return float(torch.cdist(x.float(), centres).amin(dim=1).square().sum())
 
-    def at_once(steps: int) -> Tensor:
-        """As the localizers call it."""
-        groups = torch.arange(CLASSES, device=x.device)
-        batch = GroupedPoints(x.to(bench.hardware.dtype), torch.ones_like(x[..., 0]), groups, groups)
-        learner = OnlineKMeans(x[:, torch.randperm(rows, generator=torch_rng(0))[:K]], memory=0)
-        for _ in range(steps):
-            learner.learn(batch)
-        return learner.centres
-
-    def inertia(centres: Tensor) -> float:
-        return float(torch.cdist(x, centres.to(x.device)).amin(dim=2).square().sum())
-
-    level = NEAR * inertia(by_faiss(25))  # its default
-
-    def good(centres: Tensor) -> bool:
-        return inertia(centres) <= level
-
-    peer = quickest({"faiss": (by_faiss, STEPS), "MiniBatchKMeans": (by_mini_batches, STEPS[1:])}, good, bench)
-    best = quickest({"all classes at once": (at_once, STEPS), "KMeans on each class": (in_turn, STEPS)}, good, bench)
-    if peer is None or best is None:
-        raise Unmatched("the inertia of faiss's defaults was not reached")
-    note = f"{CLASSES} x {rows:,} x {x.shape[2]}, {K} centres each: {best.setting} steps, {best.name}"
-    return Race(best.work, peer.work, f"{note}, against {peer.setting} of {peer.name}")
+    level = 1.01 * inertia(by_faiss(25, 256))  # its defaults
+    peers: dict[str, Ladder[Any]] = {
+        f"faiss on {rows} rows a centre, steps": (partial(by_faiss, rows=rows), STEPS) for rows in (256, 128, 64)
+    }
+    online = partial(by_scikit_learn, kind=cluster.MiniBatchKMeans, compute_labels=False)
+    for size in BATCHES:
+        peers[f"MiniBatchKMeans, batches of {size}, passes"] = partial(online, batch_size=size), STEPS[:6]
+    peers["scikit-learn's KMeans, steps"] = partial(by_scikit_learn, kind=cluster.KMeans), STEPS
+    return race_to(lambda model: inertia(model) <= level, our_ladders(KMeans, x), peers, bench, shape_of(x))
 
 
 def svm(bench: Bench, large: bool) -> Race:
-    from joblib import parallel_config
+    """The selection models of one fold: each category against the rest, the two sides weighing the same."""
+    from joblib import Parallel, delayed
     from sklearn.linear_model import SGDClassifier
-    from sklearn.multiclass import OneVsRestClassifier
     from sklearn.svm import LinearSVC
 
-    rows = 40_000 if large else 4_000
-    host = bench.tokens(rows)
-    category = KMeans(K, max_iter=5).fit(host).predict(host).unique(return_inverse=True)[1]
-    x, labels = host.to(bench.hardware.device), category.to(bench.hardware.device)
-    sides = 2.0 * torch.nn.functional.one_hot(labels) - 1
-    doubles = host.double().numpy()  # as liblinear wants them
+    x, penalty = features(bench, large), bench.defaults("localizer", "localizer=regions").penalty
+    member = F.one_hot(KMeans(K, max_iter=5).fit(x).predict(x).unique(return_inverse=True)[1]).float()
+    target, host = balanced(member, 1 - member), x.float().numpy(force=True)
+    scored = target[:, : max(PEER_MODELS, bench.threads)]
+    columns, doubles = scored.T.contiguous().numpy(force=True), host.astype(float)  # as liblinear wants them
+
+    def each_model(fit: Callable[[np.ndarray, np.ndarray], Any]) -> Tensor:
+        with stopping_early():
+            models = Parallel(bench.threads, prefer="threads")(delayed(fit)(own > 0, np.abs(own)) for own in columns)
+        return torch.from_numpy(np.stack([np.append(own.coef_, own.intercept_) for own in models]))
 
     def by_liblinear(tol: float, dual: bool) -> Tensor:
         # A large `intercept_scaling` all but frees the bias, as the objective has it.
-        model = LinearSVC(C=1 / (PENALTY * rows), tol=tol, dual=dual, intercept_scaling=3, random_state=0)
-        with stopping_early(), parallel_config("threading"):
-            each = OneVsRestClassifier(model, n_jobs=bench.threads).fit(doubles, category.numpy()).estimators_
-        return torch.from_numpy(np.stack([np.append(own.coef_, own.intercept_) for own in each]))
+        model = partial(LinearSVC, C=1 / penalty, tol=tol, dual=dual, intercept_scaling=10, random_state=0)
+        return each_model(lambda side, weight: model().fit(doubles, side, weight))
 
-    def by_sgd(passes: int) -> Tensor:
-        model = SGDClassifier("squared_hinge", alpha=PENALTY, max_iter=passes, tol=None, random_state=0)
-        model.set_params(learning_rate="constant", eta0=0.05, average=rows // 2, n_jobs=bench.threads)
-        model.fit(host.numpy(), category.numpy())
-        return torch.from_numpy(np.column_stack([model.coef_, model.intercept_]))
+    def by_sgd(passes: int, **rate: Any) -> Tensor:
+        model = partial(SGDClassifier, "squared_hinge", alpha=penalty, max_iter=passes, tol=None, random_state=0)
+        return each_model(lambda side, weight: model(**rate).fit(host, side, sample_weight=weight * len(x)))
 
-    def ours(steps: int, precision: str = "auto") -> Tensor:
-        model = LinearSVM(PENALTY, steps, tol=0, precision=precision).fit(x, labels)
-        return torch.column_stack([model.coef_, model.intercept_])
+    def ours(steps: int) -> Tensor:
+        return solve(Examples(x, target), penalty, steps)
 
     def objective(models: Tensor) -> float:
-        weights, bias = models.to(x).tensor_split([-1], dim=1)
-        slack = (1 - sides * (x @ weights.T + bias.T)).clamp_min(0)
-        return float(PENALTY / 2 * weights.square().sum() + slack.square().mean(dim=0).sum())
+        weights, bias = models[: len(columns)].to(target).tensor_split([-1], dim=1)
+        slack = (1 - scored.sign() * (x.float() @ weights.T + bias.T)).clamp_min(0)
+        return float(penalty / 2 * weights.square().sum() + (scored.abs() * slack.square()).sum())
 
-    level = NEAR * objective(ours(60, "32-true"))
-
-    def good(models: Tensor) -> bool:
-        return objective(models) <= level
-
+    level, slow = 1.01 * objective(ours(20)), {"learning_rate": "constant", "eta0": 0.5 / len(x)}
     peers: dict[str, Ladder[Tensor]] = {
-        "SGDClassifier, averaged, passes": (by_sgd, (1, 2, 3, 4, 6, 8)),
-        "LinearSVC, dual, tol": (lambda tol: by_liblinear(tol, True), (3, 1, 0.3, 0.1, 0.01)),
-        "LinearSVC, primal, tol": (lambda tol: by_liblinear(tol, False), (0.1, 0.03, 0.01, 0.001)),
+        "SGDClassifier, passes": (by_sgd, STEPS[:6]),
+        "SGDClassifier at a constant rate, passes": (partial(by_sgd, **slow), STEPS[:6]),
+        "LinearSVC, primal, tol": (partial(by_liblinear, dual=False), (0.9, 0.1, 0.001)),
+        "LinearSVC, dual, tol": (partial(by_liblinear, dual=True), (3, 1, 0.1)),
     }
-    peer, best = quickest(peers, good, bench), quickest({"LinearSVM": (ours, STEPS)}, good, bench)
-    if peer is None:
-        raise NotRun("no peer came within 1% of the objective")
-    if best is None:
-        raise Unmatched(f"{STEPS[-1]} passes did not come within 1% of the objective")
-    return Race(
-        best.work, peer.work, f"{rows:,} x {x.shape[1]}: {best.setting} passes against {peer.name} {peer.setting}"
-    )
+    race = race_to(lambda models: objective(models) <= level, {"steps": (ours, STEPS)}, peers, bench, shape_of(x))
+    return race._replace(peer_share=len(columns) / target.shape[1])
+
+
+def shape_of(x: Tensor) -> str:
+    return f"{len(x):,} x {x.shape[1]}"

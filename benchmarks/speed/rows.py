@@ -12,29 +12,19 @@ SIZES = ("small", "large")
 class Row:
     work: str
     module: str  # holds a function of the row's name, which sets up the `Race`
-    target: float
-    at_most: bool = False  # the ratio is our time over the peer's, not the peer's over ours
+    target: float  # of the peer's time over ours
     gpu_target: float | None = None
-    fp32_target: float | None = None  # where the hardware has no bf16
-    gpu_only: bool = False
-    slow: bool = False
+    devices: tuple[str, ...] = ("cpu", "cuda")
 
 
 ROWS = {
+    "prediction": Row("from JPEG files to boxes, against YOLO11s", "prediction", 1, devices=("cpu",)),
     "plsa": Row("pLSA, to the same likelihood", "learners", 5, gpu_target=100),
-    "kmeans": Row("k-means of 20 classes, to the same inertia", "learners", 2),
-    "svm": Row("30 linear SVMs, to within 1% of the objective", "learners", 10),
+    "kmeans": Row("k-means, to the same inertia", "learners", 2),
+    "svm": Row("30 linear SVMs, to the same objective", "learners", 10),
     "gibbs": Row("Gibbs sampling, to the same log joint", "sampling", 2, gpu_target=100),
-    "proposals": Row("region proposals, at the same recall", "proposals", 5),
-    "backbone": Row("backbone features", "networks", 2, fp32_target=1),
-    "prediction": Row("from JPEG files to boxes", "networks", 5),
-    "ap": Row("VOC average precision", "scoring", 5),
-    "usage": Row("lcl-train --help (small) and a mistyped key (large)", "processes", 1, at_most=True),
-    "startup": Row("lcl-predict on one image, the whole process", "processes", 1.5, at_most=True),
-    "localizer": Row("the default localizer, cold", "processes", 1.5, at_most=True, slow=True),
-    "training": Row("the default training, cold", "processes", 4, at_most=True, slow=True),
-    "gpu_prediction": Row("prediction against 1,000 images a second", "networks", 1, gpu_only=True),
-    "gpu_training": Row("training against 3 minutes", "processes", 1, at_most=True, gpu_only=True, slow=True),
+    "gpu_prediction": Row("prediction against 2,000 images a second", "gpu", 1, devices=("cuda",)),
+    "gpu_training": Row("cold training against 60 s for 2,500 images", "gpu", 1, devices=("cuda",)),
 }
 
 
@@ -42,6 +32,6 @@ def chosen_rows(names: Sequence[str], device: str) -> list[str]:
     for name in names:
         if name not in ROWS:
             raise UserError(f"There is no row called {name}: the rows are {', '.join(ROWS)}.")
-        if ROWS[name].gpu_only and device != "cuda":
-            raise UserError(f"The row {name} needs --device cuda.")
-    return list(names) or [n for n, row in ROWS.items() if not row.slow and (device == "cuda" or not row.gpu_only)]
+        if device not in ROWS[name].devices:
+            raise UserError(f"The row {name} needs --device {ROWS[name].devices[0]}.")
+    return list(names) or [name for name, row in ROWS.items() if device in row.devices]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -14,8 +15,10 @@ from benchmarks.speed.timing import Race, Unmatched
 from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens, count, log_joint
 from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.seeds import numpy_rng
+from lcl_torch.runtime.stage import Stage
 
-CLASSES, WORDS, SWEEPS = 12, 300, 40
+CLASSES, WORDS = 12, 300
+CONVERGED = 100  # sweeps of the run that sets the level
 
 
 def drawn_tokens(size: int, parts: int) -> Tokens:
@@ -47,24 +50,26 @@ def gibbs(bench: Bench, large: bool) -> Race:
         start.to(device),
     )
 
-    def peer() -> Tensor:
+    def peer() -> Iterator[Tensor]:
+        """The slots after each sweep."""
         slots, rng, state = start.clone(), numpy_rng("peer"), sequential_start(mixture, tokens, start)
-        for _ in range(SWEEPS):
+        while True:
             sequential_sweep(*state, slots[0, 0].numpy(), rng.random(size))
-        return slots
+            yield slots
 
-    def ours() -> Iterator[GibbsSampler]:
-        """After each sweep."""
-        sampler, chain = GibbsSampler(*on_device, settings.blocks), torch.arange(1, device=device)
-        rng = torch.Generator(device).manual_seed(0)
-        for _ in range(3 * SWEEPS):
-            sampler.learn((chain, torch.rand(start.shape, generator=rng, device=device)))
-            yield sampler
+    def ours(sweeps: int) -> GibbsSampler:
+        return GibbsSampler(*on_device, settings.blocks).fit(sweeps, Stage(bench.engine))
 
-    slots = peer()
-    level = float(log_joint(mixture, count(mixture, tokens, slots), tokens, slots))
-    sweeps = next((done for done, sampler in enumerate(ours(), 1) if sampler.log_joint >= level), None)
-    if sweeps is None:
-        raise Unmatched(f"{3 * SWEEPS} sweeps did not reach the log joint of {SWEEPS} sequential ones")
-    note = f"{size:,} words, {parts} parts: {sweeps} sweeps against {SWEEPS} sequential ones in numba, on one thread"
-    return Race(lambda: list(islice(ours(), sweeps)), peer, note)
+    def joint(slots: Tensor) -> float:
+        return float(log_joint(mixture, count(mixture, tokens, slots), tokens, slots))
+
+    first, theirs = joint(start), [joint(slots) for slots in islice(peer(), CONVERGED)]
+    level = first + 0.95 * (theirs[-1] - first)
+    needed = next(done for done, reached in enumerate(theirs, 1) if reached >= level)
+    sampler = ours(1)
+    while sampler.log_joint < level:
+        if sampler.steps_done == CONVERGED:
+            raise Unmatched(f"{CONVERGED} sweeps did not reach the log joint of {needed} sequential ones")
+        sampler.fit(sampler.steps_done + 1, Stage(bench.engine))
+    note = f"{size:,} words, {parts} parts: {sampler.steps_done} sweeps against {needed} sequential ones in numba"
+    return Race(partial(ours, sampler.steps_done), lambda: list(islice(peer(), needed)), note)

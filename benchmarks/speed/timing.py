@@ -2,14 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from statistics import median
 from typing import Any, Generic, NamedTuple, TypeVar
-
-import torch
 
 from benchmarks.speed.inputs import Bench
 from benchmarks.speed.rows import ROWS
@@ -50,33 +49,47 @@ class Entry(Generic[T]):
     name: str
     setting: Any
     work: Callable[[], T]
-    outcome: T
 
 
-Ladder = tuple[Callable[[Any], T], Iterable[Any]]  # a method, and its settings from the cheapest up
+Ladder = tuple[Callable[[Any], T], Sequence[Any]]  # a method, and its settings from the cheapest up
 
 
 def quickest(ladders: Mapping[str, Ladder[T]], good: Callable[[T], bool], bench: Bench) -> Entry[T] | None:
-    """Of each method's first setting that is good enough, the one that takes the least time."""
+    """Of each method's first setting that is good enough, the one that takes the least time. It is found by halving."""
     best, least = None, math.inf
+
+    def enough(name: str, method: Callable[[Any], T], setting: Any) -> bool:
+        """Whether no later setting can win."""
+        nonlocal best, least
+        start = bench.clock()
+        outcome = method(setting)
+        if (seconds := bench.clock() - start) >= least:
+            return True
+        if passed := good(outcome):
+            best, least = Entry(name, setting, partial(method, setting)), seconds
+        return passed
+
     for name, (method, settings) in ladders.items():
-        for setting in settings:
-            start = bench.clock()
-            outcome = method(setting)
-            seconds = bench.clock() - start
-            if seconds >= least:
-                break
-            if good(outcome):
-                best, least = Entry(name, setting, partial(method, setting), outcome), seconds
-                break
+        bisect_left(settings, True, key=partial(enough, name, method))
     return best
+
+
+def race_to(
+    good: Callable[[T], bool], ours: Mapping[str, Ladder[T]], peers: Mapping[str, Ladder[T]], bench: Bench, note: str
+) -> Race:
+    """Each side's quickest way to an outcome that is good enough."""
+    if not (own := quickest(ours, good, bench)):
+        raise Unmatched("lcl_torch did not reach the level of quality")
+    if not (peer := quickest(peers, good, bench)):
+        raise NotRun("no peer reached the level of quality")
+    return Race(own.work, peer.work, f"{note}; {own.name}: {own.setting}, against {peer.name}: {peer.setting}")
 
 
 @dataclass(frozen=True)
 class Result:
     name: str
     target: float
-    at_most: bool
+    data: str
     note: str
     ours: list[float] = field(default_factory=list)
     peer: list[float] = field(default_factory=list)
@@ -84,22 +97,21 @@ class Result:
 
     @property
     def ratios(self) -> list[float]:
-        return [ours / peer if self.at_most else peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
+        return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
 
     @property
     def verdict(self) -> str:
         if not self.ratios:
             return "missed" if self.ran else "not run"
-        ratio = median(self.ratios)
-        return "met" if (ratio <= self.target if self.at_most else ratio >= self.target) else "missed"
+        return "met" if median(self.ratios) >= self.target else "missed"
 
     def as_json(self) -> dict[str, Any]:
         ratios = self.ratios
         return {
             "name": self.name,
+            "data": self.data,
             "ratio": median(ratios) if ratios else None,
             "target": self.target,
-            "bound": "at most" if self.at_most else "at least",
             "verdict": self.verdict,
             "seconds": self.ours,
             "peer_seconds": self.peer,
@@ -111,14 +123,13 @@ class Result:
         if ratios := self.ratios:
             ratio = f"{median(ratios):.3g}x ({min(ratios):.3g} to {max(ratios):.3g})"
             seconds = f"{median(self.ours):.3g} s against {median(self.peer):.3g} s"
-        target = f"{'<=' if self.at_most else '>='} {self.target:g}x"
+        target = f">= {self.target:g}x"
         return f"{self.name:<21}{ratio:<25}{target:<9}{self.verdict:<9}{seconds}\n    {self.note}"
 
 
 def measure(name: str, size: str, bench: Bench, repeats: int | None) -> Result:
-    row, hardware = ROWS[name], bench.hardware
-    target = (hardware.on_gpu and row.gpu_target) or (hardware.dtype == torch.float32 and row.fp32_target) or row.target
-    result = partial(Result, f"{name}/{size}", target, row.at_most)
+    row = ROWS[name]
+    result = partial(Result, f"{name}/{size}", (bench.hardware.on_gpu and row.gpu_target) or row.target, bench.source)
     try:
         race = getattr(import_module(f"benchmarks.speed.{row.module}"), name)(bench, size == "large")
     except ModuleNotFoundError as error:
