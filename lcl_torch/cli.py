@@ -25,6 +25,7 @@ from lcl_torch.errors import UserError
 from lcl_torch.outputs.folder import CONFIG, METRICS
 from lcl_torch.outputs.sweep import SweepTable, SweptRun
 from lcl_torch.runtime.files import printable
+from lcl_torch.runtime.process import spin_briefly
 
 # Settings whose value is a path or a name of the user's own. It is taken as typed, whatever is in it.
 TEXT_KEYS = {
@@ -103,6 +104,7 @@ def _main(command: str) -> None:
 
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     typed = sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
+    spin_briefly()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C; a container's first process would ignore it
     with _one_sentence_errors(), _sweep_folder(typed if sweeping else []) as scratch:

@@ -22,4 +22,5 @@ def gpu_training(bench: Bench, large: bool) -> Race:
     """On generated images. The smaller size is held to the larger's time."""
     count = bench.images or (2500 if large else 250)
     settings = [f"{key}={value}" for key, value in bench.settings.items()]
+    settings += ["localizer.model.weights=random"] * (bench.weights == "random")
     return Race(partial(train_cold, ROOT, bench.generated(count), settings), TRAINING_SECONDS, f"{count:,} images")

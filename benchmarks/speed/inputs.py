@@ -84,8 +84,7 @@ class Bench:
     def settings(self) -> dict[str, str]:
         """All in which the benchmark's training differs from the defaults."""
         weights = {"backbone.weights": self.weights} if self.weights else {}
-        proposals = {"localizer.model.weights": "random"} if self.weights == "random" else {}
-        return {"trainer.accelerator": self.device} | weights | proposals
+        return {"trainer.accelerator": self.device} | weights
 
     def generated(self, count: int) -> Path:
         """A data set of images of VOC's usual size."""
@@ -119,13 +118,13 @@ class Bench:
 
     @property
     def brief(self) -> dict[str, Any]:
-        """The settings of a default training that takes only a few steps."""
+        """The settings of a training that gives the default's head after only a few steps."""
         brief = {
             "audit": "none",
             "detector.steps": 4,
             "detector.composites": 2,
             "detector.enlarge": 1,
-            "localizer.model.size": 128,
+            "localizer": "patches",
             "report": False,
         }
         return {**self.settings, **brief, "cache": self.scratch / "cache", "trainer.enable_progress_bar": False}
@@ -136,5 +135,5 @@ class Bench:
         out = self.run or self.scratch / "run"
         if not self.run and not out.exists():
             with redirect_stdout(io.StringIO()):
-                lcl_torch.train(self.generated(20), out=out, **self.brief)
+                lcl_torch.train(self.generated(8), out=out, **self.brief)
         return out

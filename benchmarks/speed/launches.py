@@ -1,7 +1,7 @@
 """Count what a step would launch on a GPU, and how often it would wait: `python -m benchmarks.speed.launches`.
 
 The learners' steps run on PyTorch's meta device. It has shapes but no values, so a step that waits for one fails.
-The default detector runs on the CPU, on small images: its counts also take in the few operations meant for the host.
+The head runs on the CPU, on small images: its counts also take in the few operations meant for the host.
 """
 
 import io
@@ -10,32 +10,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import lcl_torch
 from benchmarks.speed.inputs import Bench
-from lcl_torch.features.backbone import LAYERS
-from lcl_torch.features.bank import FeatureBank
 from lcl_torch.learners.kmeans import GroupedPoints, OnlineKMeans
 from lcl_torch.learners.network import NetworkLearner
-from lcl_torch.model import load_model
 from lcl_torch.papers.lcl.learners.plsa import OfflinePLSA
 from lcl_torch.papers.lcl.learners.svm import Examples, OfflineSVM
 from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens
 from lcl_torch.papers.shared_parts.positions import PositionPrior
 from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.learner import Learner
-from lcl_torch.runtime.stage import Stage
 
-BATCH = 8  # images that a CPU detects in at once. A GPU's larger batch takes as many operations
 # Calls that bring a value to the host, and operations that need one for the shape of their result.
 FETCHES = {"cpu", "item", "tolist", "__bool__", "__int__", "__float__", "__index__"}
 SHAPED_BY_VALUES = {"nonzero", "masked_select", "_unique2", "unique_dim", "bincount"}
@@ -106,29 +99,18 @@ def steps() -> dict[str, tuple[Learner, Any]]:
     }
 
 
-def detector_tallies(bench: Bench) -> Iterator[tuple[str, Tally]]:
-    """Of the default training and prediction, with the loading of their batches."""
+def head_step(bench: Bench) -> Tally:
+    """With the loading of its batch."""
     ends, learn = list[Tally](), NetworkLearner.learn
 
     def noting(learner: NetworkLearner, *batch: Any) -> None:
         learn(learner, *batch)
         ends.append(tally - Tally())
 
-    settings: dict[str, Any] = bench.brief | {"backbone.size": 112}
+    settings: dict[str, Any] = bench.brief | {"backbone.size": 112, "detector.steps": 8}
     with mock.patch.object(NetworkLearner, "learn", noting), counting() as tally, redirect_stdout(io.StringIO()):
-        run = lcl_torch.train(bench.folder(20), out=bench.scratch / "run", **settings)
-    yield "Training step of the head", ends[-1] - ends[-2]
-
-    model, detector = load_model(run, bench.hardware, None)
-    model.backbone.pass_size = BATCH
-    features, fresh = FeatureBank(bench.dataset(20).images, model.backbone, bench.engine, None), count()
-
-    def detect(images: int) -> Tally:
-        own = features.select(np.arange(images))
-        return tally_of(lambda: detector.detect(own, Stage(bench.engine, bench.scratch / f"state {next(fresh)}")))
-
-    yield "Prediction batch of one shape", detect(2 * BATCH) - detect(BATCH)
-    yield "Of that, the backbone's tokens", tally_of(lambda: features.tokens(np.arange(BATCH), LAYERS))
+        lcl_torch.train(bench.generated(20), out=bench.scratch / "run", **settings)
+    return ends[-1] - ends[-2]
 
 
 def main() -> None:
@@ -137,8 +119,7 @@ def main() -> None:
     for name, (learner, batch) in made.items():
         print(f"{name}: {tally_of(partial(learner.learn, batch))}")
     with tempfile.TemporaryDirectory() as scratch:
-        for name, tally in detector_tallies(Bench(Path(scratch), weights="random")):
-            print(f"{name}: {tally}")
+        print(f"Training step of the head: {head_step(Bench(Path(scratch), weights='random'))}")
 
 
 if __name__ == "__main__":
