@@ -27,6 +27,7 @@ from tests.simulated_gpu import Placement, SimulatedGpu, on_device, tensors_in
 
 FEW = 4  # images, whose cost is taken off as that of starting
 MEMORY = 80 * 2**30
+MIN_SCORE = 0.5  # at its own thresholds, an untrained head would report a hundred boxes in each image
 
 
 @contextmanager
@@ -64,12 +65,13 @@ def each_way(bench: Bench, images: int) -> Iterator[tuple[str, np.ndarray]]:
 
     def command(folder: Path) -> None:
         places = {"run": run, "images": folder, "out": bench.scratch / f"found {next(fresh)}"}
-        settings = ["cache=none", "report=false", "trainer.enable_progress_bar=false"]
+        settings = ["cache=none", "report=false", f"min_score={MIN_SCORE}", "trainer.enable_progress_bar=false"]
         settings += [f"{key}={config.quoted(place)}" for key, place in places.items()]
         config.execute("predict", config.compose_config("predict", settings))
 
     with SimulatedGpu(MEMORY, bf16=False) as gpu:
-        for name, way in {"lcl-predict": command, "load(run).predict": lcl_torch.load(run).predict}.items():
+        call = partial(lcl_torch.load(run).predict, min_score=MIN_SCORE)
+        for name, way in {"lcl-predict": command, "load(run).predict": call}.items():
             costs(gpu, partial(way, folders[FEW]))  # the first time also imports
             few, many = (costs(gpu, partial(way, folder)) for folder in folders.values())
             yield name, (many - few) / (len(files) - FEW)

@@ -91,7 +91,7 @@ class Detector(nn.Module):
         ahead = partial(decode_ahead, partial(self.load, images), threads=hardware.loaders, ahead=self.chunk_size)
         for chunk, pixels in zip(chunks, in_chunks(ahead, chunks), strict=True):
             with torch.no_grad():
-                found = [own.instances() for own in self([torch.tensor(image) for image in pixels])]
+                found = [own.instances() for own in self([hardware.put(torch.tensor(image)) for image in pixels])]
             for own, size, seen in zip(found, images.sizes[chunk], pixels, strict=True):
                 yield Instances(own.boxes * np.tile(size / seen.shape[1::-1], 2), own.labels, own.scores)
 
