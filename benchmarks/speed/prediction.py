@@ -3,6 +3,7 @@
 YOLO11s has random weights. No box then passes its threshold, so it is spared its NMS.
 """
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -97,6 +98,7 @@ def yolo_files(scratch: Path, calibration: tuple[str, ...]) -> tuple[Any, dict[t
     from ultralytics.utils.export.onnx import onnx_int8_quantize
     from ultralytics.utils.export.openvino import torch2openvino
 
+    nncf.set_log_level(logging.ERROR)
     inputs = [yolo_input(np.asarray(Image.open(file))) for file in calibration]
     torch.manual_seed(0)
     untrained = YOLO("yolo11s.yaml")
