@@ -1,5 +1,7 @@
-"""Chunks, cards that cannot be used, and memory that runs out."""
+"""Chunks, cards that cannot be used, memory that runs out, and idle threads."""
 
+import os
+import sys
 from dataclasses import replace
 from unittest import mock
 
@@ -11,6 +13,8 @@ from hypothesis import strategies as st
 from lcl_torch.errors import UserError
 from lcl_torch.runtime.engine import Engine
 from lcl_torch.runtime.hardware import Hardware
+from lcl_torch.runtime.process import BRIEF_SPIN, spin_briefly
+from tests.conftest import command
 from tests.simulated_gpu import SimulatedGpu
 
 # In the words of PyTorch, CUDA and NCCL.
@@ -93,3 +97,18 @@ def test_a_rank_that_runs_out_of_memory_alone_says_so(engine, capsys):
 def test_other_errors_keep_their_traceback(engine):
     with pytest.raises(RuntimeError, match="size of tensor"), engine.running():
         engine.together(lambda: torch.ones(2) + torch.ones(3))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have another OpenMP")
+def test_a_command_tells_openmp_to_spin_briefly_before_torch_loads(tmp_path, monkeypatch):
+    for name in (*BRIEF_SPIN, "KMP_BLOCKTIME"):
+        monkeypatch.delenv(name, raising=False)
+    done = command("train", "data=demo", f"out={tmp_path}", "backbone.size=1", env={"OMP_DISPLAY_ENV": "verbose"})
+    assert "GOMP_SPINCOUNT = '1000'" in done.stderr
+
+
+@pytest.mark.parametrize("chosen", [{"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "5"}, {"KMP_BLOCKTIME": "5"}])
+def test_a_users_own_way_of_waiting_stays(chosen):
+    with mock.patch.dict(os.environ, chosen, clear=True):
+        spin_briefly()
+        assert dict(os.environ) == chosen

@@ -1,17 +1,20 @@
-"""The Gibbs sampler beside the sequential one, on words drawn from the model itself."""
+"""The Gibbs sampler beside the sequential one, on a data set's words or on words drawn from the model."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.gibbs import sequential_start, sequential_sweep
 from benchmarks.speed.inputs import Bench
+from benchmarks.speed.sequential import sequential_start, sequential_sweep
 from benchmarks.speed.timing import Race, Unmatched
+from lcl_torch.features.backbone import Backbone
+from lcl_torch.features.bank import FeatureBank
 from lcl_torch.papers.shared_parts.gibbs import Mixture, Tokens, count, log_joint
 from lcl_torch.papers.shared_parts.sampler import GibbsSampler
 from lcl_torch.runtime.seeds import numpy_rng
@@ -19,6 +22,8 @@ from lcl_torch.runtime.stage import Stage
 
 CLASSES, WORDS = 12, 300
 CONVERGED = 100  # sweeps of the run that sets the level
+
+Problem = tuple[Mixture, Tokens, Tensor]  # and the slots to start from
 
 
 def drawn_tokens(size: int, parts: int) -> Tokens:
@@ -37,18 +42,35 @@ def drawn_tokens(size: int, parts: int) -> Tokens:
     return Tokens(*(torch.from_numpy(column)[None] for column in (word, group, position, ones, ones)))
 
 
-def gibbs(bench: Bench, large: bool) -> Race:
-    settings, device = bench.defaults("localizer", "localizer=parts_paper").model, bench.hardware.device
+def drawn_problem(bench: Bench, settings: Any, large: bool) -> Problem:
     size = (2_000_000 if bench.hardware.on_gpu else 50_000) if large else 5_000
     parts = settings.parts_per_class * CLASSES
     tokens, alpha = drawn_tokens(size, parts), torch.full((1, CLASSES, parts), settings.alpha / parts)
     mixture = Mixture(alpha, tokens.word[:, :0], WORDS, parts, settings.beta, settings.positions)
-    start = torch.from_numpy(numpy_rng("start").integers(parts, size=(1, 1, size)))
-    on_device = (
-        replace(mixture, alpha=alpha.to(device), owned=mixture.owned.to(device)),
-        Tokens(*(column.to(device) for column in tokens)),
-        start.to(device),
-    )
+    return mixture, tokens, torch.from_numpy(numpy_rng("start").integers(parts, size=(1, 1, size)))
+
+
+def real_problem(bench: Bench, localizer: Any, large: bool) -> Problem:
+    """The localizer's own start, on the MSER words of the data's images."""
+    data = bench.dataset(bench.images or (250 if large else 40))
+    features = FeatureBank(data.images, Backbone(bench.defaults("backbone"), bench.hardware), bench.engine, None)
+    stage = Stage(bench.engine, bench.scratch / "state").then("words", data.images.digests)
+    corpus, pairs = localizer.read(features, data.tags, stage)
+    sampler = localizer.model.sampler(corpus, data.tags, pairs, "start")
+    return sampler.mixture, sampler.tokens, sampler.slots
+
+
+def moved(problem: Problem, device: torch.device | str) -> Problem:
+    mixture, tokens, slots = problem
+    mixture = replace(mixture, alpha=mixture.alpha.to(device), owned=mixture.owned.to(device))
+    return mixture, Tokens(*(column.to(device) for column in tokens)), slots.to(device)
+
+
+def gibbs(bench: Bench, large: bool) -> Race:
+    localizer = bench.defaults("localizer", "localizer=parts_paper")
+    problem = real_problem(bench, localizer, large) if bench.data else drawn_problem(bench, localizer.model, large)
+    (mixture, tokens, start), on_device = moved(problem, "cpu"), moved(problem, bench.hardware.device)
+    size, parts = start.numel(), mixture.parts
 
     def peer() -> Iterator[Tensor]:
         """The slots after each sweep."""
@@ -58,7 +80,7 @@ def gibbs(bench: Bench, large: bool) -> Race:
             yield slots
 
     def ours(sweeps: int) -> GibbsSampler:
-        return GibbsSampler(*on_device, settings.blocks).fit(sweeps, Stage(bench.engine))
+        return GibbsSampler(*on_device, localizer.model.blocks).fit(sweeps, Stage(bench.engine))
 
     def joint(slots: Tensor) -> float:
         return float(log_joint(mixture, count(mixture, tokens, slots), tokens, slots))

@@ -2,6 +2,7 @@
 
     python -m benchmarks.speed.training OTHER DIR [overrides]
     python -m benchmarks.speed.training . DIR --ours experiment=fast    # a preset against the default
+    python -m benchmarks.speed.training . DIR --busy                    # beside a busy process, against alone
 
 Overrides are those of `lcl-train`. Both checkouts run in this Python, and should have their weights downloaded.
 """
@@ -12,7 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +37,15 @@ def train_cold(checkout: Path, data: Path, overrides: Sequence[str], cpu_time: b
     return seconds
 
 
+@contextmanager
+def busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("other", type=Path, help="another checkout of the project")
@@ -43,6 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--ours", action="append", default=[], metavar="OVERRIDE", help="for this checkout alone")
     parser.add_argument("--sets", type=lambda text: text.split(","), help="only these, as in fruit,tiles")
     parser.add_argument("--cpu-time", action="store_true", help="count processor time on one thread")
+    parser.add_argument("--busy", action="store_true", help="keep one core busy while this checkout trains")
     given = parser.parse_intermixed_args(arguments)
     sets = [train.parent for train in sorted(given.folder.glob("*/train"))] or [given.folder]
     if not (given.other / "train.py").is_file():
@@ -57,7 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     others, ours = [], []
     for data in (data for data in sets if not given.sets or data.name in given.sets):
         others.append(train_cold(given.other, data, given.overrides, given.cpu_time))
-        ours.append(train_cold(ROOT, data, given.overrides + given.ours, given.cpu_time))
+        with busy_core() if given.busy else nullcontext():
+            ours.append(train_cold(ROOT, data, given.overrides + given.ours, given.cpu_time))
         show(data.name, others[-1], ours[-1])
     show("All", sum(others), sum(ours))
 
