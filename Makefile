@@ -20,6 +20,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m pip install --quiet --force-reinstall --no-deps opencv-contrib-python-headless  # Ultralytics brings another
 	$(BIN)/python -m benchmarks
 
 install: $(VENV)/installed

@@ -105,6 +105,15 @@ def test_python_gives_the_boxes_of_the_cpu_for_any_kind_of_image(tiny_run, demo)
         np.testing.assert_allclose(ours.boxes[0], theirs.boxes[0], atol=0.5)
 
 
+def test_python_waits_for_the_card_by_the_batch_and_not_by_the_image(tiny_run, demo):
+    def waits(count):
+        with SimulatedGpu(bf16=False) as gpu:
+            lcl_torch.load(tiny_run).predict([demo / "JPEGImages" / "val_0000.jpg"] * count)
+        return gpu.waits.total()
+
+    assert waits(5) == waits(1)
+
+
 def test_a_small_card_takes_smaller_passes_to_the_same_boxes(tiny_run, demo):
     def predict(memory):
         with SimulatedGpu(memory, bf16=False) as gpu:
