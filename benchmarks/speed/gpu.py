@@ -12,7 +12,7 @@ TRAINING_SECONDS = 60.0
 
 
 def gpu_prediction(bench: Bench, large: bool) -> Race:
-    files = bench.dataset(bench.images or (2500 if large else 256)).images.sources
+    files = bench.files(bench.images or (2500 if large else 256))
     predict, count = partial(lcl_torch.load(bench.trained, accelerator=bench.device).predict, files), len(files)
     predict()
     return Race(predict, count / IMAGES_A_SECOND, f"{count:,} files", remark=lambda s, _: f"{count / s:.0f} a second")

@@ -56,7 +56,7 @@ def costs(gpu: Any, work: Callable[[], object]) -> np.ndarray:
 
 def each_way(bench: Bench, images: int) -> Iterator[tuple[str, np.ndarray]]:
     """The costs of one image."""
-    run, files, fresh = bench.trained, bench.dataset(FEW + images).images.sources, count()
+    run, files, fresh = bench.trained, bench.files(FEW + images), count()
     folders = {FEW: bench.scratch / "few", len(files): bench.scratch / "all"}
     for size, folder in folders.items():
         folder.mkdir()
@@ -71,7 +71,8 @@ def each_way(bench: Bench, images: int) -> Iterator[tuple[str, np.ndarray]]:
 
     with SimulatedGpu(MEMORY, bf16=False) as gpu:
         call = partial(lcl_torch.load(run).predict, min_score=MIN_SCORE)
-        for name, way in {"lcl-predict": command, "load(run).predict": call}.items():
+        ways: dict[str, Callable[[Path], object]] = {"lcl-predict": command, "load(run).predict": call}
+        for name, way in ways.items():
             costs(gpu, partial(way, folders[FEW]))  # the first time also imports
             few, many = (costs(gpu, partial(way, folder)) for folder in folders.values())
             yield name, (many - few) / (len(files) - FEW)

@@ -99,6 +99,9 @@ class Bench:
         rows = np.linspace(0, len(listing.names) - 1, min(count, len(listing.names))).astype(np.int64)
         return open_dataset(listing.select(rows), self.engine)
 
+    def files(self, count: int) -> list[str]:
+        return list(map(str, self.dataset(count).images.sources))
+
     @cached_property
     def _regions(self) -> tuple[RegionBank, np.ndarray]:
         """The bank, and its images. Their tokens and proposals go through the user's cache."""

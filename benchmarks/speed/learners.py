@@ -148,10 +148,13 @@ def svm(bench: Bench, large: bool) -> Race:
         slack = (1 - scored.sign() * (x.float() @ weights.T + bias.T)).clamp_min(0)
         return float(penalty / 2 * weights.square().sum() + (scored.abs() * slack.square()).sum())
 
-    level, slow = 1.01 * objective(ours(20)), {"learning_rate": "constant", "eta0": 0.5 / len(x)}
+    level = 1.01 * objective(ours(20))
     peers: dict[str, Ladder[Tensor]] = {
         "SGDClassifier, passes": (by_sgd, STEPS[:6]),
-        "SGDClassifier at a constant rate, passes": (partial(by_sgd, **slow), STEPS[:6]),
+        "SGDClassifier at a constant rate, passes": (
+            partial(by_sgd, learning_rate="constant", eta0=0.5 / len(x)),
+            STEPS[:6],
+        ),
         "LinearSVC, primal, tol": (partial(by_liblinear, dual=False), (0.9, 0.1, 0.001)),
         "LinearSVC, dual, tol": (partial(by_liblinear, dual=True), (3, 1, 0.1)),
     }

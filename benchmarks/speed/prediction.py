@@ -126,14 +126,14 @@ def peers_ways(bench: Bench) -> Ways:
         (found,) = non_max_suppression(torch.from_numpy(network(yolo_input(picture))[0]), iou_thres=0.7)
         return scale_boxes(YOLO_SHAPE, found[:, :4], picture.shape)
 
-    threads = bench.threads
-    model, files = yolo_files(bench.scratch, tuple(Bench(bench.scratch).dataset(CALIBRATED).images.sources))
+    threads, generated = bench.threads, tuple(Bench(bench.scratch).files(CALIBRATED))
+    model, files = yolo_files(bench.scratch, generated)
 
     def in_pytorch(batch: int, own: Sequence[str]) -> object:
         groups = (list(own[first : first + batch]) for first in range(0, len(own), batch))
         return [model.predict(group, device="cpu", verbose=False) for group in groups]
 
-    in_pytorch(1, Bench(bench.scratch).dataset(1).images.sources)
+    in_pytorch(1, generated[:1])
     torch.set_num_threads(threads)  # Ultralytics sets its own number as it starts
     for batch in (1, 4):
         yield f"PyTorch, batches of {batch}", partial(in_pytorch, batch)
