@@ -65,7 +65,8 @@ class EarlierRun:
         return self.trial.seen if self.trial else self.hashes.images
 
     def unseen(self, hashes: np.ndarray) -> np.ndarray:
-        return ~np.isin(hashes, self.seen).any(axis=1) & self.hashes.whole
+        """[images] bool, from their `image_hashes`."""
+        return np.asarray(~np.isin(hashes, self.seen).any(axis=1) & self.hashes.whole)
 
     def start(self, classes: tuple[str, ...], for_trial: bool) -> Start:
         network = deepcopy(self.detector.network)

@@ -185,8 +185,8 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run, earlier
         proposals=partial(view.proposals, found.proposals) if found.proposals else None,
         steerable=steerable,
         group=None if review.group is None else group,
-        held_out=trained and trained.held_out,
-        trial=trained and trained.trial,
+        held_out=trained.held_out if trained else None,
+        trial=trained.trial if trained else None,
         earlier=earlier.hashes.images if earlier else np.empty(0, np.uint64),
     )
     return run.finish(findings, features, model)

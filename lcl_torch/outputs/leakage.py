@@ -85,7 +85,7 @@ class TrainingHashes:
 
     def new_images(self, data: Dataset) -> Dataset:
         """The data without the training images, which count as skipped."""
-        learned = np.isin(image_hashes(data.images), self.images).any(axis=1)
+        learned = np.asarray(np.isin(image_hashes(data.images), self.images).any(axis=1))
         if learned.all():
             raise UserError(
                 f"The model learned from all {len(learned):,} of these images, so their scores would mislead: "
