@@ -37,6 +37,7 @@ def results_of(folder, classes, per_class, boxes_per_image=1):
     return Results(
         *(boxes, boxes, thresholds, costs | {"detector": scorer.detection(boxes, boxes, thresholds)}, scorer),
         suspect=frozenset({(0, 0)}),
+        missing={(1, 0): 1.2},
         wrong=np.where(np.arange(count) == 0, 0.93, np.nan),
         categories=[Category(0, score, [(0, [10, 10, 24, 24])]) for score in (0.1, 0.9, 0.6)],
         pictures={MARKUP: noise},
@@ -73,7 +74,7 @@ def test_the_page_needs_nothing_else_and_every_picture_shows(opened):
     widths = tab.evaluate(
         "Promise.all([...document.images].map(i => (i.loading = 'eager', i.decode().then(() => i.naturalWidth))))"
     )
-    assert len(widths) == 12 + 1 + 3 + 1 and min(widths) > 100  # galleries, a suspect, categories, a picture
+    assert len(widths) == 12 + 2 + 3 + 1 and min(widths) > 100  # galleries, two tags, categories, a picture
     assert problems == []
 
 
@@ -81,6 +82,7 @@ def test_names_stay_text(opened):
     tab, _ = opened
     assert tab.title().startswith("Training") and tab.locator("script").count() == 1
     assert tab.locator("h3").all_inner_texts() == ["zebra", MARKUP, "ant"]
+    assert tab.locator("#missing ~ .row figcaption").inner_text().split("\n")[:2] == ["zebra?", "1.20"]
     assert tab.locator("table.text td").all_inner_texts() == [MARKUP, MARKUP]
 
 
@@ -170,7 +172,13 @@ def test_held_out_scores_warnings_and_the_worst_verdicts_come_first(browser, tmp
     with browser.new_page() as tab:
         tab.goto((tmp_path / "report.html").as_uri())
         text = " ".join(tab.inner_text("main").split())
-    parts = ["On 7 held-out images", "91.0 AUROC was 72.0", MARKUP, f"failed {MARKUP} It is not. Next: Correct it."]
+    parts = [
+        "On 7 held-out images",
+        "91.0 AUROC was 72.0",
+        MARKUP,
+        "1 failed, 1 reliable",
+        f"failed {MARKUP} It is not. Next: Correct it.",
+    ]
     places = [text.index(part) for part in (*parts, "reliable zebra It is sound. Next: Look.", "CorLoc")]
     assert places == sorted(places) and "12.3" not in text
 
@@ -179,7 +187,7 @@ def test_pictures_shrink_to_keep_the_page_within_its_size(tmp_path, monkeypatch)
     monkeypatch.setattr(page, "MOST_BYTES", 300_000)
     page.write_report(results_of(tmp_path, list("abc"), 18), tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size <= 300_000
-    assert (tmp_path / "report.html").read_text(encoding="utf-8").count('src="data:image/jpeg') == 54 + 5
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count('src="data:image/jpeg') == 54 + 6
 
 
 def test_the_text_leaves_room_for_pictures_whatever_the_data(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Which pictures the report shows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from lcl_torch.data.video import Frame
 from lcl_torch.localizers.base import Category
 from lcl_torch.outputs.report.mistakes import Mistakes
 from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around, centred
-from lcl_torch.outputs.results import Results
+from lcl_torch.outputs.results import Pair, Results
 from lcl_torch.structures.boxes import Boxes, GroundTruth
 
 WHOLE_SIDE, CROP_SIDE = 320, 112  # pixels
@@ -109,9 +110,16 @@ class Galleries:
     def suspects(self, count: int) -> list[Example]:
         """The tags that are likeliest to be wrong."""
         wrong = self.results.wrong_probability
-        pairs = sorted(self.results.suspect, key=lambda pair: (-(wrong(*pair) or 0), pair))[:count]
+        return self._questioned({pair: wrong(*pair) for pair in self.results.suspect}, count)
+
+    def missing(self, count: int) -> list[Example]:
+        """The tags that are likeliest to be missing."""
+        return self._questioned(self.results.missing, count)
+
+    def _questioned(self, scores: Mapping[Pair, float | None], count: int) -> list[Example]:
+        pairs = sorted(scores, key=lambda pair: (-(scores[pair] or 0), pair))[:count]
         return [
-            Example(thumbnail, f"{self.results.classes[label]}?", wrong(image, label))
+            Example(thumbnail, f"{self.results.classes[label]}?", scores[image, label])
             for image, label in pairs
             if (thumbnail := self._boxed(image, label))
         ]
@@ -142,7 +150,8 @@ class Galleries:
         def corners(boxes: Boxes | GroundTruth | None) -> list[Corners]:
             if boxes is None:
                 return []
-            own = boxes[(boxes.image == image) & (boxes.label == label)]
+            own = boxes[torch.from_numpy(np.flatnonzero(boxes.image.numpy() == image))]
+            own = own[own.label == label]
             xyxy = own.xyxy[own.score.argsort(descending=True, stable=True)] if isinstance(own, Boxes) else own.xyxy
             return [tuple(box) for box in xyxy[:MOST_BOXES].tolist()]
 

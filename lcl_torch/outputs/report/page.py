@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 MOST_BYTES = 14_000_000
 # The limits below keep the text under half of that. The pictures share what is left.
 MOST_ROWS, MOST_SECTIONS, MOST_LISTED, MOST_SUSPECTS, MOST_PICTURES, MOST_CATEGORIES = 1000, 200, 200, 60, 60, 80
+DETAILS = ("held_out/mabo", "held_out/f1", "held_out/exact_count")  # scores that would crowd the headlines
 MOST_MISTAKES = 18  # of each kind
 LONGEST_NAME, LONGEST_CONFIG = 80, 50_000
 ROW_WIDTHS = {40: 6, 80: 4, MOST_SECTIONS: 2}  # up to this many classes: so many pictures in a row
@@ -94,7 +95,7 @@ def _content(results: Results) -> dict[str, Any]:
         "source": config.get("detections") or config.get("run") or config.get("start_from"),
         "version": __version__,
         "scores": scores,
-        "headlines": list_scores({"held_out": results.metrics.get("held_out")}),
+        "headlines": [score for score in scores if score.key.startswith("held_out/") and score.key not in DETAILS],
         "figures": [score for score in scores if score.key.startswith(("localizer/", "detector/"))],
         "before": {score.key: score for score in list_scores(results.metrics.get("start", {}))},
         "verdicts": verdicts,
@@ -109,6 +110,7 @@ def _content(results: Results) -> dict[str, Any]:
         "sections": {section.label: section for section in sections},
         "width": galleries.width,
         "suspects": galleries.suspects(MOST_SUSPECTS),
+        "missing": galleries.missing(MOST_SUSPECTS),
         "pictures": [
             Thumbnail.of_array(pixels, PICTURE_SIDE, title)
             for title, pixels in list(results.pictures.items())[:MOST_PICTURES]
