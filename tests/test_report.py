@@ -121,8 +121,11 @@ def test_small_boxes_are_enlarged_at_the_images_own_resolution(tmp_path):
     Image.fromarray(pixels).save(tmp_path / "noise.jpg")
     results.data.images.sizes[:] = 4000, 3000
     boxes = found((0, 0, 3970, 2970, 3990, 2990, 0.9), (0, 0, 0, 0, 2000, 2000, 0.8))
-    (shown,) = Galleries(replace(results, boxes=boxes), width=2).of_class(0)["Small boxes, enlarged"]
+    truth = true(*[(0, 0, 0, 0, 9, 9)] * 30, (0, 0, 3960, 2960, 3990, 2990))  # more than a picture shows
+    results = replace(results, boxes=boxes, data=replace(results.data, truth=truth))
+    (shown,) = Galleries(results, width=2).of_class(0)["Small boxes, enlarged"]
     assert shown.thumbnail.window == (3920, 2940, 4000, 3000) and shown.thumbnail.boxes == [(3970, 2970, 3990, 2990)]
+    assert shown.thumbnail.truth == [(3960, 2960, 3990, 2990)]
     assert np.asarray(Image.open(urlopen(shown.thumbnail.data_uri(99_999)))).max() > 220
 
 
@@ -177,9 +180,9 @@ def test_held_out_scores_warnings_and_the_worst_verdicts_come_first(browser, tmp
         "91.0 AUROC was 72.0",
         MARKUP,
         "1 failed, 1 reliable",
-        f"failed {MARKUP} It is not. Next: Correct it.",
+        f"failed {MARKUP}: It is not. Next: Correct it.",
     ]
-    places = [text.index(part) for part in (*parts, "reliable zebra It is sound. Next: Look.", "CorLoc")]
+    places = [text.index(part) for part in (*parts, "reliable zebra: It is sound. Next: Look.", "CorLoc")]
     assert places == sorted(places) and "12.3" not in text
 
 

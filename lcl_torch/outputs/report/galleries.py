@@ -10,6 +10,7 @@ import torch
 from lcl_torch.data.decoding import DECODE_ERRORS, open_image, upright_size
 from lcl_torch.data.video import Frame
 from lcl_torch.localizers.base import Category
+from lcl_torch.ops.boxes import box_intersection
 from lcl_torch.outputs.report.mistakes import Mistakes
 from lcl_torch.outputs.report.thumbnails import Corners, Thumbnail, around, centred
 from lcl_torch.outputs.results import Pair, Results
@@ -78,26 +79,26 @@ class Galleries:
         order = small.score.argsort(descending=True, stable=True)
         small = small[order[np.linspace(0, len(small) - 1, min(self.width, len(small))).round().astype(int)]]
         return [
-            Example(_close_up(replace(whole, boxes=[box]), box), "", score)
+            Example(replace(shown, boxes=[box]), "", score)
             for image, _, box, score in _rows(small)
-            if (whole := self._boxed(image, label))
+            if (shown := self._boxed(image, label, box))
         ]
 
     def false_alarms(self, mistakes: Mistakes, most: int) -> list[Example]:
         """The surest of each class."""
         return [
-            Example(_close_up(replace(whole, boxes=[box]), box), self.results.classes[label], score)
+            Example(replace(shown, boxes=[box]), self.results.classes[label], score)
             for image, label, box, score in _in_turns(Boxes.joined([mistakes.untagged, mistakes.false_boxes]), most)
-            if (whole := self._boxed(image, label))
+            if (shown := self._boxed(image, label, box))
         ]
 
     def misses(self, mistakes: Mistakes, most: int) -> list[Example]:
         """The worst of each class. Where an object lies is not known from a tag, so its whole image is shown."""
         classes, unfound = self.results.classes, replace(mistakes.unfound, score=-mistakes.unfound.score)
         objects = [
-            Example(_close_up(replace(whole, truth=[box]), box), classes[label], None, f"IoU {1 - distance:.2f}")
+            Example(replace(shown, truth=[box]), classes[label], None, f"IoU {1 - distance:.2f}")
             for image, label, box, distance in _in_turns(mistakes.missed_objects, most)
-            if (whole := self._boxed(image, label))
+            if (shown := self._boxed(image, label, box))
         ]
         return objects + [
             Example(
@@ -146,17 +147,21 @@ class Galleries:
                 crops.append(replace(whole, window=around(box, whole.size), side=CROP_SIDE, boxes=[box]))
         return crops
 
-    def _boxed(self, image: int, label: int) -> Thumbnail | None:
+    def _boxed(self, image: int, label: int, focus: Corners | None = None) -> Thumbnail | None:
+        """With the class's boxes. If the box `focus` is small, only its surroundings show."""
+        if not (whole := self._whole(image)):
+            return None
+        shown = _close_up(whole, focus) if focus else whole
+
         def corners(boxes: Boxes | GroundTruth | None) -> list[Corners]:
             if boxes is None:
                 return []
             own = boxes[torch.from_numpy(np.flatnonzero(boxes.image.numpy() == image))]
-            own = own[own.label == label]
+            own = own[(own.label == label) & (box_intersection(own.xyxy, torch.tensor(shown.window)) > 0)]
             xyxy = own.xyxy[own.score.argsort(descending=True, stable=True)] if isinstance(own, Boxes) else own.xyxy
             return [tuple(box) for box in xyxy[:MOST_BOXES].tolist()]
 
-        whole = self._whole(image)
-        return whole and replace(whole, boxes=corners(self.results.boxes), truth=corners(self.results.data.truth))
+        return replace(shown, boxes=corners(self.results.boxes), truth=corners(self.results.data.truth))
 
     def _whole(self, image: int) -> Thumbnail | None:
         """None if there is no such file: another tool's detections can be scored without the images."""
