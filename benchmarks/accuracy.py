@@ -8,6 +8,7 @@ Overrides are those of `lcl-train`.
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 import time
@@ -75,6 +76,17 @@ def boxed(data: Path, count: int, seed: int, file: Path) -> str:
     return f"boxes={config.quoted(file)}"
 
 
+def thinned(data: Path, share: float, seed: int, folder: Path) -> Path:
+    """A copy of a set without some of its training images, and without the annotation files of the same stem."""
+    train = shutil.copytree(data, folder / data.name, copy_function=shutil.copyfile) / "train"
+    stems = sorted({file.stem for file in train.iterdir()})
+    dropped = set(np.random.default_rng(seed).permutation(stems)[round(share * len(stems)) :])
+    for file in train.iterdir():
+        if file.stem in dropped:
+            file.unlink()
+    return train.parent
+
+
 def table(rows: dict[str, dict[str, float]]) -> str:
     columns = [name for name in COLUMNS if all(name in row for row in rows.values())]
     rows = rows | {"Mean": {name: mean(row[name] for row in rows.values()) for name in columns}}
@@ -88,8 +100,10 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--sets", type=lambda text: text.split(","), help="only these, as in fruit,tiles")
     parser.add_argument("--nameless", action="store_true", help="give the classes meaningless names")
-    parser.add_argument("--boxed", type=int, metavar="N", help="draw the true boxes of N random images of each class")
-    parser.add_argument("--draw-seed", type=int, default=0, help="chooses those images")
+    parser.add_argument("--boxed", type=int, metavar="N", help="draw the ground truth of N random images of each class")
+    parser.add_argument("--draw-seed", type=int, default=0, help="chooses those images, and those of --share")
+    parser.add_argument("--share", type=float, help="train on a random share of the images, as in 0.8")
+    parser.add_argument("--start-from", type=Path, metavar="DIR", help="go on from the runs that --keep left there")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     given, rows = parser.parse_intermixed_args(), {}
     sets = [train.parent for train in sorted(given.folder.glob("*/train"))]
@@ -100,7 +114,10 @@ def main() -> None:
             overrides = given.overrides + ([nameless(data)] if given.nameless else [])
             if given.boxed:
                 overrides.append(boxed(data, given.boxed, given.draw_seed, Path(scratch) / "drawn.json"))
-            rows[data.name] = measure(data, (given.keep or Path(scratch)) / data.name, overrides)
+            if given.start_from:
+                overrides.append(f"start_from={config.quoted(given.start_from / data.name)}")
+            source = thinned(data, given.share, given.draw_seed, Path(scratch) / "sets") if given.share else data
+            rows[data.name] = measure(source, (given.keep or Path(scratch)) / data.name, overrides)
     print(table(rows))
 
 
