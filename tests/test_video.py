@@ -1,5 +1,7 @@
 """Predicting in videos."""
 
+from types import SimpleNamespace
+
 import av
 import numpy as np
 import pytest
@@ -69,7 +71,7 @@ def test_frames_and_videos_have_verdicts(out):
 
 def test_python_finds_what_the_command_finds(out, footage, tiny_run):
     predictor = lcl_torch.load(tiny_run, precision="32-true")
-    found = predictor.predict(footage / "clip.MP4", min_score=0.05, every=4)
+    found = predictor.predict(footage / "clip.MP4", min_score=0.05, every=np.int64(4))
     assert [(own.frame, own.time) for own in found] == [(0, 0), (4, 0.4), (8, 0.8)]
     written = [row[2:] for row in rows_of(out / "boxes.json") if row[0] != "still.jpg"]
     np.testing.assert_allclose(np.concatenate([own.boxes for own in found]), written, atol=0.02)
@@ -114,11 +116,18 @@ def test_frames_are_the_same_in_any_order(tmp_path, name, codec):
         assert images.open(at) == expected[at]
 
 
-@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv"])
+@pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv", "cut.avi"])
 def test_a_video_that_was_cut_short_is_not_taken_for_whole(tmp_path, name):
-    file = write_clip(tmp_path / name, moving(150), **{"movflags": "faststart"} if name == "cut.mp4" else {})
+    options = {"cut.mp4": {"movflags": "faststart"}, "cut.avi": {"codec": "mjpeg"}}.get(name, {})
+    file = write_clip(tmp_path / name, moving(150), **options)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
     assert all(isinstance(survey_video(file, name, every(25), quick), str) for quick in (False, True))
+
+
+def test_an_avi_that_was_written_to_a_pipe_is_whole(tmp_path):
+    with (tmp_path / "piped.avi").open("wb") as file:
+        write_clip(SimpleNamespace(name=file.name, write=file.write), moving(30), codec="mjpeg")
+    assert len(list(frames(file.name))) == 30
 
 
 def test_a_playlist_does_not_open_other_files(footage, tmp_path):

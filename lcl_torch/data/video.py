@@ -4,6 +4,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ ONLY_PLAIN_FILES = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,og
 NEAR = 100  # frames: decoding this far ahead is about as quick as seeking, which goes back to a key frame
 VIDEO_DIGITS = 22  # of the 32 in a frame's digest are its video's
 SLACK_SECONDS = 1.0  # that a whole file's packets may end before its stated duration
+UNSTATED_FRAMES = 2**30  # what FFmpeg puts in the header of an AVI that it writes to a pipe
 
 Decoded = Generator[tuple["Frame", Any], None, None]  # with PyAV's frame, which is not yet converted to RGB
 
@@ -48,11 +50,11 @@ class Frame:
 
 
 def checked_every(every: object) -> int:
-    if type(every) is not int or every < 1:
+    if isinstance(every, bool) or not isinstance(every, Integral) or int(every) < 1:
         raise UserError(
-            f"every={every} is not valid: it takes a whole number above 0, to look at one frame in so many."
+            f"every={every!r} is not valid: it takes a whole number above 0, to look at one frame in so many."
         )
-    return every
+    return int(every)
 
 
 def is_video(name: str) -> bool:
@@ -115,8 +117,15 @@ def frames(path: str, only_first: bool = False) -> Decoded:
                 number += 1
         if not number:
             raise VideoError("the video has no frame")
-        if end + SLACK_SECONDS + step < (duration := (container.duration or 0) / 1e6):
+        if end + SLACK_SECONDS + step < (duration := _stated_seconds(container, stream)):
             raise VideoError(f"the video is truncated: it ends after {end:.1f} of its {duration:.1f} seconds")
+
+
+def _stated_seconds(container: Any, stream: Any) -> float:
+    """0 if the file does not say. FFmpeg scales an AVI's duration to the bytes that are there, which hides a cut."""
+    if container.format.name == "avi":
+        return float(stream.frames * stream.time_base) if stream.frames < UNSTATED_FRAMES else 0
+    return float(container.duration or 0) / 1e6
 
 
 def _from_stamp(frame: Frame) -> Decoded:
