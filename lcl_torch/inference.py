@@ -64,7 +64,7 @@ def _test_set(model: Model, listing: Listing, job: EvaluateJob, run: Run) -> Dat
             f"The data's class {near[0]} is not the model's {near[1]}: rename it, "
             "or if it is another class, list those to score in data.classes."
         )
-    data = _fitted_to(model, open_dataset(listing, run.engine, run.job.cache))
+    data = _fitted_to(model, open_dataset(listing, run.engine, run.job.cache, trains=False))
     told, notes = len(data.notes), list(data.notes)
     if unknown := unmatched(tagged, model.classes):
         notes.append(f"Not among the model's classes, so taken as background: {some(unknown)}.")

@@ -11,7 +11,7 @@ from lcl_torch.data.copies import merge_copies
 from lcl_torch.data.footage import Pick, as_frames, spread, survey_files
 from lcl_torch.data.images import Images
 from lcl_torch.data.listing import Listing
-from lcl_torch.data.summary import describe, tag_notes
+from lcl_torch.data.summary import describe, spelling_notes, training_notes
 from lcl_torch.data.survey import MISSING, Skipped
 from lcl_torch.data.truth import fit_to_images, once_per_image
 from lcl_torch.data.wording import counted, some
@@ -78,10 +78,12 @@ class Dataset:
         return replace(self, tags=tags, truth=None if self.truth is None else self.truth.renumbered(labels=labels))
 
 
-def open_dataset(listing: Listing, engine: "Engine", cache: Path | None = None, pick: Pick | None = None) -> Dataset:
+def open_dataset(
+    listing: Listing, engine: "Engine", cache: Path | None = None, pick: Pick | None = None, trains: bool = True
+) -> Dataset:
     """Read each file once and, where there are classes, print a summary. Frames have the tags of their video."""
     files, rows, unreadable, videos = survey_files(listing, pick or spread(listing.frames), engine, cache)
-    read, files, copies = settle(listing, files, rows, unreadable)
+    read, files, copies = settle(listing, files, rows, unreadable, trains)
     if listing.tags.classes:
         say(describe(read, copies), engine.progress)
     read, images, copies = as_frames(read, files, copies, videos)
@@ -91,12 +93,12 @@ def open_dataset(listing: Listing, engine: "Engine", cache: Path | None = None, 
 
 
 def settle(
-    listing: Listing, images: Images, rows: np.ndarray, unreadable: Skipped
+    listing: Listing, images: Images, rows: np.ndarray, unreadable: Skipped, trains: bool = True
 ) -> tuple[Listing, Images, dict[str, str]]:
     """Drop unreadable images, and order the rest by content so that no result depends on file names or layout.
 
-    The arguments after `listing` are what `survey` gives. Where there are classes, copies of an image with different
-    tags become one: the last result names the image that each copy was merged with.
+    The three arguments after `listing` are what `survey` gives. Where there are classes, copies of an image with
+    different tags become one: the last result names the image that each copy was merged with.
     """
     if not len(images):
         name, reason = next(iter(unreadable.items()))
@@ -109,7 +111,8 @@ def settle(
         return replace(listing, tags=replace(listing.tags, group=np.arange(len(images)))), images, {}
     listing, images, copies = _without_copies(listing, images)
     listing = _without_empty_classes(listing)
-    return listing.noting(*tag_notes(listing.tags)), images, copies
+    advice = training_notes(listing.tags) if trains else []
+    return listing.noting(*advice, *spelling_notes(listing.tags)), images, copies
 
 
 def refuse_unprintable(tags: Tags, root: Path) -> None:

@@ -13,7 +13,15 @@ from lcl_torch.structures.tags import UNKNOWN, Tags, class_key
 FEW_IMAGES = 10
 
 
-def tag_notes(tags: Tags) -> list[str]:
+def spelling_notes(tags: Tags) -> list[str]:
+    by_letters = defaultdict(list)
+    for name in tags.classes:
+        by_letters[re.sub(r"[ _.,-]|s$", "", class_key(name))].append(name)
+    alike = [" / ".join(names) for names in by_letters.values() if len(names) > 1]
+    return [f"Spelled nearly alike, but taken as different classes: {some(alike)}."] if alike else []
+
+
+def training_notes(tags: Tags) -> list[str]:
     if not tags.classes:
         return []
     notes = []
@@ -25,11 +33,6 @@ def tag_notes(tags: Tags) -> list[str]:
         by_images[images.tobytes()].append(name)
     if twins := [" + ".join(names) for names in by_images.values() if len(names) > 1]:
         notes.append(f"Always tagged together, so tags cannot tell them apart: {some(twins)}.")
-    by_letters = defaultdict(list)
-    for name in tags.classes:
-        by_letters[re.sub(r"[ _.,-]|s$", "", class_key(name))].append(name)
-    if alike := [" / ".join(names) for names in by_letters.values() if len(names) > 1]:
-        notes.append(f"Spelled nearly alike, but taken as different classes: {some(alike)}.")
     if everywhere := [tags.classes[label] for label in np.flatnonzero(tags.absent_counts == 0)]:
         notes.append(f"No image is known to lack {some(everywhere)}, so expect boxes on images without it too.")
     return notes

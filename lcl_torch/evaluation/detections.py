@@ -45,7 +45,7 @@ def open_detections(path: Path, listing: Listing, engine: Engine) -> tuple[Datas
         say(note, engine.leads)
         listing = replace(listing, notes=[*listing.notes, note])
     if listing.fractional:
-        data = open_dataset(listing, engine).with_classes(listing.tags.classes)
+        data = open_dataset(listing, engine, trains=False).with_classes(listing.tags.classes)
         rows = {name: image for image, name in enumerate(data.images.names)}
         rows = {video_of(name): image for name, image in rows.items()} | rows  # a whole video's boxes go to one frame
         return data, boxes.renumbered(images=np.array([rows.get(name, -1) for name in listing.names]))
