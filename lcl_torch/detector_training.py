@@ -28,6 +28,11 @@ from lcl_torch.tiles.detection import detect_in_blocks
 from lcl_torch.views import View
 
 TOO_FEW = f"Fewer than {FEWEST_TAGGED} tagged images could be held out, so there are no held-out scores and no verdicts"
+MORE_IMAGES = "It takes more images, or more groups: a group, a video or a set of near twins is only held out whole."
+NEW_IMAGES = (
+    "With start_from, only images that are not drawn and that the old trial is known not to have seen are held out: "
+    "add new ones, or leave out start_from."
+)
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,13 @@ class Trained:
     trial: Trial | None = None
 
 
+def holds_out(job: TrainJob) -> bool:
+    return isinstance(job.detector, HeadTrainer) and job.held_out > 0
+
+
 def check_operating_point(job: TrainJob, tags: Tags) -> None:
     point = job.operating_point
-    if point and not (isinstance(job.detector, HeadTrainer) and job.held_out):
+    if point and not holds_out(job):
         raise UserError(f"{point} needs held-out scores, which take detector=head or head_quick and held_out above 0.")
     if point.max_false_alarms and not tags.empty.any():
         raise UserError("max_false_alarms needs images that show no class, and there are none: add some.")
@@ -53,7 +62,7 @@ def check_operating_point(job: TrainJob, tags: Tags) -> None:
 
 def choose_held_out(data: Dataset, view: View, job: TrainJob, earlier: EarlierRun | None) -> np.ndarray:
     """Of the data set's images. `data.tags.group` must hold the near twins."""
-    if not (isinstance(job.detector, HeadTrainer) and job.held_out):
+    if not holds_out(job):
         return np.empty(0, np.int64)
     tags, hashes = data.tags.select(view.images), image_hashes(data.images.select(view.images))
     allowed = ~np.isin(view.images, list(data.drawn))
@@ -84,12 +93,13 @@ def train_detector(
     start = earlier.start(classes, for_trial=len(held) > 0) if earlier else None
     stage = stage.then(stage.name, held.tolist(), earlier and earlier.model.fingerprint())
     trial, head = job.detector.train_in_turns(view.features, view.tags, taught, stage, view.showing(held), start)
-    warnings = earlier.warnings(classes) if earlier else []
+    warnings = earlier.warnings(data, job) if earlier else []
     trained = Trained(head.eval(), bank.resized(head.backbone.settings.size), stage, warnings)
     if not trial:
         point = job.operating_point
         lack = f"{TOO_FEW}, and {point} is not applied." if point else f"{TOO_FEW}."
-        return replace(trained, warnings=warnings + [lack] * bool(job.held_out))
+        remedy = NEW_IMAGES if earlier else MORE_IMAGES
+        return replace(trained, warnings=warnings + [f"{lack} {remedy}"] * bool(job.held_out))
 
     boxes = detect_in_blocks(trial.eval(), trained.bank, held, stage.then("trial"), lambda own: own.score > 0, job.tile)
     seen = image_hashes(data.images.select(np.setdiff1d(view.images, held)))
@@ -103,7 +113,7 @@ def class_verdicts(trained: Trained, data: Dataset, found: Boxes, tile: int | No
     if not trained.held_out:
         return {}
     backbone, held = trained.bank.backbone, trained.held_out
-    patch = data.images.sizes.max(axis=1).clip(max=tile) * backbone.stride / backbone.settings.size
+    patch = data.images.sizes.max(axis=1).clip(max=tile or np.inf) * backbone.stride / backbone.settings.size
     drawn = {label for own in data.drawn.values() for label in own.labels.tolist()}
     signs = class_signs(data.tags, held.images, held.boxes, found, patch, drawn)
     return {name: own.verdict()._asdict() for name, own in zip(data.tags.classes, signs, strict=True)}

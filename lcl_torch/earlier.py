@@ -10,16 +10,18 @@ import numpy as np
 import torch
 import yaml
 
-from lcl_torch.data.wording import some
+from lcl_torch.data.dataset import Dataset
+from lcl_torch.data.wording import counted, some
 from lcl_torch.detectors.head.detector import HeadDetector
 from lcl_torch.detectors.head.training import HeadTrainer, Start
+from lcl_torch.detectors.operating_point import OperatingPoint
 from lcl_torch.errors import UserError
 from lcl_torch.features.backbone import Backbone
 from lcl_torch.jobs import TrainJob
 from lcl_torch.model import DESCRIPTION, Model, load_model
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.leakage import TrainingHashes
-from lcl_torch.outputs.trial import Trial
+from lcl_torch.outputs.trial import FILE, Trial
 from lcl_torch.structures.tags import class_key
 
 
@@ -29,7 +31,8 @@ class EarlierRun:
     detector: HeadDetector
     trial: Trial | None
     hashes: TrainingHashes
-    metrics: dict[str, Any]  # none if the model has left its run folder
+    config: dict[str, Any]  # this and `metrics` are empty if the model has left its run folder
+    metrics: dict[str, Any]
 
     @classmethod
     def read(cls, run: Path, job: TrainJob, backbone: Backbone) -> "EarlierRun":
@@ -57,7 +60,7 @@ class EarlierRun:
             raise UserError(
                 f"{run} learned from boxes={config['boxes']}, which would be forgotten: pass that file, or a newer one."
             )
-        return cls(model, detector, Trial.read(home), TrainingHashes.read(home), metrics)
+        return cls(model, detector, _trial_of(detector, home), TrainingHashes.read(home), config, metrics)
 
     @property
     def seen(self) -> np.ndarray:
@@ -75,10 +78,30 @@ class EarlierRun:
         labels = {class_key(name): label for label, name in enumerate(self.model.classes)}
         return Start(network, [labels.get(class_key(name), -1) for name in classes], self.model.backbone.settings.size)
 
-    def warnings(self, classes: tuple[str, ...]) -> list[str]:
-        keys = set(map(class_key, classes))
-        lost = [name for name in self.model.classes if class_key(name) not in keys]
-        return [f"The new model no longer finds {some(lost)}, which no image is tagged with."] if lost else []
+    def warnings(self, data: Dataset, job: TrainJob) -> list[str]:
+        """What the old model had, and the new one loses."""
+        warnings, keys = [], set(map(class_key, data.tags.classes))
+        if lost := [name for name in self.model.classes if class_key(name) not in keys]:
+            warnings.append(f"The new model no longer finds {some(lost)}, which no image is tagged with.")
+        if len(data.drawn) < (before := self.metrics.get("drawn_images", 0)):
+            warnings.append(
+                f"The old model learned from {counted(before, 'drawn image')}, and this one from {len(data.drawn)}: "
+                "boxes= must hold the earlier corrections too."
+            )
+        point = OperatingPoint(self.config.get("target_recall"), self.config.get("max_false_alarms"))
+        if point and not job.operating_point:
+            warnings.append(f"The old model's threshold was set by {point}, and this one's is not: pass that again.")
+        return warnings
+
+
+def _trial_of(detector: HeadDetector, model: Path) -> Trial | None:
+    """A head has the shapes of its trial, and standardises its input alike. A copy that stopped ends in zeros."""
+    if trial := Trial.read(model):
+        head = detector.weights()
+        ours, theirs = ({name: tuple(value.shape) for name, value in own.items()} for own in (trial.weights, head))
+        if ours != theirs or not np.array_equal(trial.weights["std"], head["std"].numpy(force=True)):
+            raise UserError(f"{model / FILE} is damaged, or is another model's: copy it again, or remove it.")
+    return trial
 
 
 def _beside(model: Path, name: str) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from lcl_torch.data.featureless import find_featureless
 from lcl_torch.data.listing import Listing
 from lcl_torch.data.sample import learning_sample
 from lcl_torch.data.wording import counted
-from lcl_torch.detector_training import check_operating_point, class_verdicts, train_detector
+from lcl_torch.detector_training import check_operating_point, class_verdicts, holds_out, train_detector
 from lcl_torch.detectors.thresholds import choose_thresholds
 from lcl_torch.earlier import EarlierRun
 from lcl_torch.errors import UserError
@@ -69,7 +69,7 @@ def train(job: TrainJob) -> Path:
 
 
 def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> tuple[Dataset, TrainJob]:
-    """If every tag has its drawn boxes, the job is left with nothing but its detector."""
+    """If every tag has its drawn boxes, the job is left with its detector, and the audit's search for twins."""
     engine, drawn = run.engine, run.engine.decide(lambda: read_drawn(path, listing))
     engine.decide(lambda: keep_inputs(run.out, drawn.listing.files, ()))
     tagged = open_dataset(listing, engine, job.cache)
@@ -79,7 +79,7 @@ def _open_with_boxes(listing: Listing, path: Path, job: TrainJob, run: Run) -> t
     choices = f", and a chosen category for {counted(steered, 'class', 'classes')}" if steered else ""
     say("\n  Warning: ".join([f"{boxes} in {counted(len(data.drawn), 'image')}{choices}", *notes]), engine.leads)
     if np.isin(data.tags.pairs[:, 0], list(data.drawn)).all():
-        job = replace(job, audit=None, localizer=NoLocalizer(), refiners=[])
+        job = replace(job, audit=job.audit if holds_out(job) else None, localizer=NoLocalizer(), refiners=[])
     return data, job
 
 
@@ -113,6 +113,9 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run, earlier
                 tile_tags = choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage)
                 view = replace(view, tags=tile_tags).with_drawn(data.drawn)
         metrics["tiles"] = {"side": job.tile, "count": len(view.tags), "chosen": len(view.tags.pairs)}
+    elif job.audit and isinstance(job.localizer, NoLocalizer):  # no tag is in doubt, but twins are held out together
+        with measure("twins"):
+            review = replace(review, group=job.audit.twins(features, view.tags, stage.then("twins")))
     elif job.audit:
         with measure("audit"):  # the localizer's saved state does not depend on it
             review = job.audit.review(features, view.tags, stage.then("audit", job.audit))

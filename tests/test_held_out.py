@@ -1,7 +1,9 @@
 """The trial: which images it is kept from, and the scores, thresholds and verdicts that they give."""
 
 import json
+import re
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,17 +11,21 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import lcl_torch
+from lcl_torch.data.dataset import open_dataset
+from lcl_torch.data.readers import DataSource
 from lcl_torch.detectors.head import training
 from lcl_torch.detectors.head.batches import Batches
 from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.operating_point import OperatingPoint
 from lcl_torch.errors import UserError
 from lcl_torch.evaluation.held_out import auroc, hold_out
-from lcl_torch.outputs.leakage import TrainingHashes
+from lcl_torch.outputs.leakage import TrainingHashes, image_hashes
 from lcl_torch.outputs.trial import Trial
+from lcl_torch.runtime.engine import Engine
 from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import Tags
 from tests.conftest import TINY
@@ -29,6 +35,12 @@ QUICK = TINY | {"report": False, "audit": "none"}
 
 def metrics_of(run):
     return json.loads((run / "metrics.json").read_bytes())
+
+
+def held_out_names(run, path):
+    images = open_dataset(DataSource(str(path)).read("train"), Engine.start("cpu")).images
+    seen = np.isin(image_hashes(images)[:, 0], Trial.read(run / "model").seen)
+    return [images.names[image] for image in np.flatnonzero(~seen)]
 
 
 @given(st.integers(0, 10**6), st.integers(20, 300), st.integers(1, 8), st.floats(0.1, 0.5))
@@ -78,6 +90,11 @@ def test_the_operating_point_holds_on_new_scores():
 def test_an_operating_point_says_what_the_data_cannot_support(point, lowest, said):
     _, (warning,) = point.threshold(np.linspace(lowest, 0.9, 20), np.linspace(0.1, 0.5, 20), 0.01)
     assert said in warning
+
+
+def test_false_alarms_are_not_limited_without_a_held_out_empty_image():
+    threshold, (warning,) = OperatingPoint(None, 0.1).threshold(np.ones(9), np.empty(0), 0.01)
+    assert threshold is None and warning.endswith("it is not applied.")
 
 
 def test_the_trial_is_shown_no_held_out_image_and_the_detector_is(demo, tmp_path, monkeypatch):
@@ -158,6 +175,53 @@ def test_start_from_a_model_without_a_trial_maps_its_classes_and_scores_nothing(
     assert torch.equal(new[0], old[1]) and not (new[1] == old).all(dim=1).any()
     lost, unscored = metrics_of(run)["warnings"]
     assert "no longer finds gone" in lost and "no held-out scores" in unscored and "held_out" not in metrics_of(run)
+    assert "leave out start_from" in unscored
+
+
+def test_start_from_tells_what_the_new_model_loses(tiny_run, demo, tmp_path, capsys):
+    old = shutil.copytree(tiny_run, tmp_path / "old")
+    (old / "config.yaml").write_text("target_recall: 0.9")
+    (old / "metrics.json").write_text(json.dumps({"drawn_images": 3, "held_out": {"images": 99}}))
+    lcl_torch.train(demo, out=tmp_path / "run", start_from=old, **QUICK | {"detector.steps": 2})
+    said = capsys.readouterr().out
+    assert "set by target_recall=0.9" in said and "from 3 drawn images" in said and "of 99 held-out images" in said
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_trial_that_ends_in_zeros_or_is_another_model_s_is_refused(foreign, tiny_run, demo, tmp_path):
+    file = shutil.copytree(tiny_run / "model", tmp_path / "old") / "trial.safetensors"
+    if foreign:
+        save_file(load_file(file) | {"classify.bias": torch.zeros(9)}, file)
+    else:
+        content = file.read_bytes()
+        file.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(UserError, match=r"trial\.safetensors is damaged"):
+        lcl_torch.train(demo, out=tmp_path / "run", start_from=file.parent, **QUICK)
+
+
+def test_twins_are_held_out_together_when_every_image_is_drawn(demo, tmp_path):
+    data = shutil.copytree(demo, tmp_path / "data")
+    stems = [f"train_{number:04}" for number in range(16)]
+    for stem in stems:
+        Image.open(data / f"JPEGImages/{stem}.jpg").save(data / f"JPEGImages/{stem}_twin.jpg", quality=85)
+        shutil.copy(data / f"Annotations/{stem}.xml", data / f"Annotations/{stem}_twin.xml")
+    (data / "ImageSets/Main/train.txt").write_text("".join(f"{stem}\n{stem}_twin\n" for stem in stems))
+    run = lcl_torch.train(data, out=tmp_path / "run", boxes=data, report=False, **TINY | {"detector.steps": 2})
+    held = held_out_names(run, data)
+    assert held and set(Counter(name.replace("_twin", "") for name in held).values()) == {2}
+
+
+def test_the_review_offers_held_out_images_last(tiny_run, demo):
+    content = re.search(r'application/json">(.*?)</script>', (tiny_run / "review.html").read_text(encoding="utf-8"))
+    names = held_out_names(tiny_run, demo)
+    held = [image["file_name"] in names for image in json.loads(content[1])["images"]]
+    assert held == sorted(held) and any(held) and not all(held)
+
+
+def test_scoring_gives_no_advice_for_training(tiny_run, demo, tmp_path, capsys):
+    lcl_torch.evaluate(tiny_run, demo, out=tmp_path / "scores", report=False)
+    said = capsys.readouterr().err
+    assert "Read 12 images" in said and "expect poor results" not in said
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,10 @@ class TagAudit:
     def needs(self, backbone: Backbone) -> list[Extractor]:
         return [backbone]
 
+    def twins(self, features: FeatureBank, tags: Tags, stage: Stage) -> np.ndarray:
+        """Only the `group` of a review."""
+        return join_twins(Descriptors.compute(features, stage).sketches(), tags.group, self.twin_similarity)
+
     def review(self, features: FeatureBank, tags: Tags, stage: Stage) -> Review:
         from lcl_torch.audit.probes import Probes  # imports Lightning
 

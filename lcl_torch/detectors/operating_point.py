@@ -50,9 +50,10 @@ class OperatingPoint:
             rank, needed = _rank(self.max_false_alarms, len(empty))
             lowest = math.floor(np.sort(empty)[-max(rank, 1)] / STEP + 1) * STEP if len(empty) else None
             if not rank:
+                outcome = "new images may give more false alarms" if len(empty) else "it is not applied"
                 warnings.append(
                     f"max_false_alarms={self.max_false_alarms} needs {needed} held-out images that show no class, and "
-                    f"there are {len(empty)}: new images may give more false alarms."
+                    f"there are {len(empty)}: {outcome}."
                 )
         if highest is not None and lowest is not None:
             if lowest > highest:

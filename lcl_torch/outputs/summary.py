@@ -20,6 +20,9 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
     for group, scores in groupby(list_scores(results.metrics), key=lambda score: score.group):
         figures = (f"{score.name} {score.mean:.1f}{before.get(score.key, '')}" for score in scores)
         lines.append(f"  {group + ':':<18}" + ", ".join(figures))
+    old, new = (own.get("held_out", {}).get("images") for own in (results.metrics.get("start", {}), results.metrics))
+    if old and new and old != new:
+        lines.append(f"  The old scores are of {old} held-out images and the new of {new}, so they compare roughly.")
     lines += _verdicts(results.metrics.get("verdicts", {}))
     lines += [f"Warning: {warning}" for warning in results.metrics.get("warnings", ())]
     if results.data.skipped:

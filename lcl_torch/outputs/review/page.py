@@ -31,7 +31,13 @@ def write_review(results: Results, file: Path) -> None:
     group = data.tags.group if results.group is None else results.group
     verdicts = results.metrics.get("verdicts", {})
     urgency = [VERDICTS.index(verdicts[name]["verdict"]) if verdicts else 0 for name in results.classes]
-    if not (order := review_order(results.boxes, data.tags, group, data.drawn, IMAGES, urgency)):
+    # Held-out images come last: once drawn they are held out no more, and the next run's scores would not compare.
+    held, order = results.held_out.images.tolist() if results.held_out else [], list[int]()
+    for spared in (held, []):
+        order += review_order(
+            results.boxes, data.tags, group, [*data.drawn, *order, *spared], IMAGES - len(order), urgency
+        )
+    if not order:
         return
     labels = dict.fromkeys(label for states in data.tags.states(np.array(order)) for label in _present(states))
     content = {
