@@ -1,4 +1,8 @@
-"""Make docs/fruit.jpg from the tutorial's first run: python docs/make_picture.py runs/first new_photos"""
+"""Make docs/examples.jpg: python docs/make_picture.py RUN...
+
+Each run was trained on the `train` folder of a set that also has a `val` folder. Its first photos are shown, whatever
+was found in them.
+"""
 
 import sys
 from pathlib import Path
@@ -11,40 +15,31 @@ from lcl_torch.outputs.annotated import Box, read_annotated
 from lcl_torch.outputs.drawing import draw_boxes
 from lcl_torch.outputs.folder import image_root
 
-EACH, SIDE, GAP, HEADING = 2, 200, 6, 30
-FACES = ("04db5eb5de9c9740", "070ab0993ad2adb8", "09accc6e6ee05bdc")  # photos in which a person could be recognised
+SIZE, GAP, HEADING = (400, 260), 6, 30
+HEADINGS = "Training photos: only their tags were given", "New photos: what the trained detector finds"
 
 
-def first_of_each(folder: Path) -> list[Path]:
-    """The first photos of each class are shown, whatever was found in them."""
-    classes = ([file for file in own.iterdir() if not file.name.startswith(FACES)] for own in sorted(folder.iterdir()))
-    return [file for files in classes for file in sorted(files)[:EACH]]
+def drawn(file: Path, boxes: list[Box], classes: tuple[str, ...]) -> Image.Image:
+    picture = Image.open(file)
+    scale = np.tile(np.divide(SIZE, picture.size), 2)
+    return draw_boxes(picture.resize(SIZE), [box._replace(xyxy=(box.xyxy * scale).tolist()) for box in boxes], classes)
 
 
-def main(run: Path, new_photos: Path) -> None:
-    root, new = image_root(run), first_of_each(new_photos)
-    trained = read_annotated(run / "boxes.json", root)
-    learned = {image.source: image.boxes for image in trained.images}
-    detections = [
-        list(map(Box, found.class_ids.tolist(), found.boxes.tolist(), found.scores.tolist()))
-        for found in lcl_torch.load(run).predict(new)
-    ]
-    rows = {
-        "Training photos: only their tags were given": [(file, learned[file]) for file in first_of_each(root)],
-        "New photos: what the trained detector finds": list(zip(new, detections, strict=True)),
-    }
-    sheet = Image.new("RGB", (len(new) * (SIDE + GAP) + GAP, len(rows) * (HEADING + SIDE) + GAP), "white")
-    for row, (heading, images) in enumerate(rows.items()):
-        top = row * (HEADING + SIDE) + HEADING
+def main(runs: list[Path]) -> None:
+    sheet = Image.new("RGB", (len(runs) * (SIZE[0] + GAP) + GAP, 2 * (HEADING + SIZE[1]) + GAP), "white")
+    tops = HEADING, 2 * HEADING + SIZE[1]
+    for top, heading in zip(tops, HEADINGS, strict=True):
         ImageDraw.Draw(sheet).text((GAP, top - GAP), heading, "#1b2230", ImageFont.load_default(18), anchor="ld")
-        for column, (file, boxes) in enumerate(images):
-            picture = Image.open(file)
-            scale = SIDE / np.tile(picture.size, 2)
-            scaled = [box._replace(xyxy=(box.xyxy * scale).tolist()) for box in boxes]
-            drawn = draw_boxes(picture.resize((SIDE, SIDE)), scaled, trained.classes)
-            sheet.paste(drawn, (GAP + column * (SIDE + GAP), top))
-    sheet.save(Path(__file__).with_name("fruit.jpg"), quality=80, subsampling=0, optimize=True)
+    for column, run in enumerate(runs):
+        trained = read_annotated(run / "boxes.json", image_root(run))
+        old = min((image for image in trained.images if image.boxes), key=lambda image: image.source)
+        new = min(old.source.parent.with_name("val").glob("*.jpg"))
+        (found,) = lcl_torch.load(run).predict([new])
+        boxes = list(map(Box, found.class_ids.tolist(), found.boxes.tolist(), found.scores.tolist()))
+        for top, shown in zip(tops, ((old.source, old.boxes), (new, boxes)), strict=True):
+            sheet.paste(drawn(*shown, trained.classes), (GAP + column * (SIZE[0] + GAP), top))
+    sheet.save(Path(__file__).with_name("examples.jpg"), quality=80, subsampling=0, optimize=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(list(map(Path, sys.argv[1:])))
