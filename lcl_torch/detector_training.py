@@ -68,9 +68,8 @@ def choose_held_out(data: Dataset, view: View, job: TrainJob, earlier: EarlierRu
     allowed = ~np.isin(view.images, list(data.drawn))
     if allowed[tags.pairs[:, 0]].mean() < job.held_out:  # a few drawn images are too precious to hold out
         allowed[:] = True
-    order = hashes[:, 0] ^ numpy_rng(job.seed, "held out").integers(
-        2**64, dtype=np.uint64
-    )  # by content, so it is stable
+    # By content, so that the choice stays as the set grows.
+    order = hashes[:, 0] ^ numpy_rng(job.seed, "held out").integers(2**64, dtype=np.uint64)
     return view.images[hold_out(tags, job.held_out, allowed & (earlier.unseen(hashes) if earlier else True), order)]
 
 

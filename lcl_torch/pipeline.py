@@ -113,14 +113,15 @@ def train_on(data: Dataset, backbone: Backbone, job: TrainJob, run: Run, earlier
                 tile_tags = choose_tiles(features, data.tags.select(view.images), view.tiles.parent, stage)
                 view = replace(view, tags=tile_tags).with_drawn(data.drawn)
         metrics["tiles"] = {"side": job.tile, "count": len(view.tags), "chosen": len(view.tags.pairs)}
-    elif job.audit and isinstance(job.localizer, NoLocalizer):  # no tag is in doubt, but twins are held out together
-        with measure("twins"):
-            review = replace(review, group=job.audit.twins(features, view.tags, stage.then("twins")))
-    elif job.audit:
+    elif job.audit and not isinstance(job.localizer, NoLocalizer):
         with measure("audit"):  # the localizer's saved state does not depend on it
             review = job.audit.review(features, view.tags, stage.then("audit", job.audit))
             review = review.trusting(view.drawn, view.tags)
         metrics["audit"] = review.metrics()
+    if job.audit and holds_out(job) and review.group is None:  # no tag was judged, but twins are held out together
+        with measure("twins"):
+            whole = bank.select(view.images), data.tags.select(view.images)
+            review = replace(review, group=job.audit.twins(*whole, stage.then("twins")))
 
     with measure("localizer"):  # of all tags: a suspect one keeps its box
         stage = stage.then("localizer", job.localizer)

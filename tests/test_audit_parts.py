@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from lcl_torch.audit.mixture import HISTOGRAM_BINS, HISTOGRAM_RANGE, Absent, wrong_probability
-from lcl_torch.audit.twins import SKETCH_BITS, deal_folds, join_twins
+from lcl_torch.audit.twins import SKETCH_BITS, deal_folds, join_close_twins, join_twins
 from lcl_torch.learners.ridge import FoldBatch, HeldOutRidge
 from lcl_torch.structures.tags import Tags
 
@@ -95,3 +95,13 @@ def test_any_scores_give_probabilities(scores):
     probability, judged = wrong_probability(np.array(scores), np.arange(len(scores)) % 3, ABSENT_SCORES)
     assert ((probability >= 0) & (probability <= 1)).all()
     assert not judged[np.isnan(scores)].any()
+
+
+def test_a_chain_of_similar_images_is_parted_for_holding_out_and_its_copies_are_not():
+    rng = np.random.default_rng(0)
+    scene = rng.standard_normal(64)
+    frames = np.repeat(scene + 0.3 * rng.standard_normal((40, 64)), 2, axis=0)
+    sketches, own = np.packbits(frames @ rng.standard_normal((64, SKETCH_BITS)) > 0, axis=1), np.arange(80)
+    assert np.bincount(join_twins(sketches, own, 0.9)).max() > 40
+    joined = join_close_twins(sketches, own, 0.9)
+    assert np.bincount(joined).max() <= 8 and (joined[::2] == joined[1::2]).all()

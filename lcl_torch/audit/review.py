@@ -9,7 +9,7 @@ import numpy as np
 from lcl_torch.audit.descriptors import Descriptors
 from lcl_torch.audit.missing import Missing, missing_tags
 from lcl_torch.audit.mixture import Absent, quantile, wrong_probability
-from lcl_torch.audit.twins import deal_folds, join_twins
+from lcl_torch.audit.twins import deal_folds, join_close_twins, join_twins
 from lcl_torch.errors import UserError, require_at_least
 from lcl_torch.evaluation.recognition import recognition_metric
 from lcl_torch.features.backbone import Backbone
@@ -66,13 +66,14 @@ class TagAudit:
 
     def twins(self, features: FeatureBank, tags: Tags, stage: Stage) -> np.ndarray:
         """Only the `group` of a review."""
-        return join_twins(Descriptors.compute(features, stage).sketches(), tags.group, self.twin_similarity)
+        return join_close_twins(Descriptors.compute(features, stage).sketches(), tags.group, self.twin_similarity)
 
     def review(self, features: FeatureBank, tags: Tags, stage: Stage) -> Review:
         from lcl_torch.audit.probes import Probes  # imports Lightning
 
         descriptors = Descriptors.compute(features, stage)
-        group = join_twins(descriptors.sketches(), tags.group, self.twin_similarity)
+        sketches = descriptors.sketches()
+        group = join_twins(sketches, tags.group, self.twin_similarity)
         fold = deal_folds(group, tags, self.folds, stage.rng("folds"))
         probes = Probes.fit(descriptors, tags, fold, self.penalty)
 
@@ -94,6 +95,6 @@ class TagAudit:
             tags.pairs[judged & (wrong > self.cut)],
             recognition_metric(scores.image, scores.label, scores.score, tested, thresholds, protocol),
             tuple(tags.classes[own] for own in np.setdiff1d(label, label[judged])),
-            group,
+            join_close_twins(sketches, tags.group, self.twin_similarity),
             missing_tags(scores, tags, absent, typical, np.unique(label[judged])),
         )

@@ -9,6 +9,8 @@ from lcl_torch.structures.tags import Tags
 SKETCH_BITS = 512
 KEY_BYTES, KEY_STEP = 4, 2  # each search sorts the sketches by these bytes, then moves along by those
 WINDOW = 3  # neighbours in that order to which a sketch is compared
+LARGEST_SHARE = 0.1  # of the images, in one group
+ANGLE_SHARES = (1, 0.8, 0.6, 0.4, 0.2)  # of the usual angle between twins
 
 
 def join_twins(sketches: np.ndarray, group: np.ndarray, similarity: float) -> np.ndarray:
@@ -29,6 +31,19 @@ def join_twins(sketches: np.ndarray, group: np.ndarray, similarity: float) -> np
         graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(group.max() + 1,) * 2)
         group = connected_components(graph, directed=False)[1][group]
     return group.astype(np.int64)
+
+
+def join_close_twins(sketches: np.ndarray, group: np.ndarray, similarity: float) -> np.ndarray:
+    """As `join_twins`, but more strictly while a group is too large to be held out.
+
+    A fixed camera's images chain into one group. Without it, the few that are left would speak for the whole set.
+    """
+    most = max(LARGEST_SHARE * len(group), np.unique(group, return_counts=True)[1].max())
+    for share in ANGLE_SHARES:
+        joined = join_twins(sketches, group, np.cos(share * np.arccos(similarity)))
+        if np.bincount(joined).max() <= most:
+            break
+    return joined
 
 
 def deal_folds(group: np.ndarray, tags: Tags, folds: int, rng: np.random.Generator) -> np.ndarray:
