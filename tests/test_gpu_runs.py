@@ -153,6 +153,8 @@ def test_the_default_finds_fruit_in_photos(simulated_gpu, tmp_path):
         "localizer": "patches",
         "localizer.sweeps": 10,
         "detector.steps": 40,
+        "detector.channels": 32,  # a CPU without bf16 is slow to stand in for a GPU
+        "detector.draft_share": 0,
         "detector.composites": 12,
     }
     run = lcl_torch.train(tmp_path / "train", out=tmp_path / "run", report=False, **short)

@@ -15,7 +15,6 @@ from xml.etree import ElementTree
 import yaml
 
 from lcl_torch import __version__
-from lcl_torch.data.readers.label_studio import ORIGINAL
 from lcl_torch.outputs.annotated import Annotated, AnnotatedImage, Box
 from lcl_torch.outputs.coco import write_coco
 from lcl_torch.outputs.drawing import class_colour
@@ -102,6 +101,7 @@ def _way(start: Path, target: Path) -> Path:
 
 def label_studio(annotated: Annotated, pictures: Pictures, folder: Path, home: Path) -> None:
     """The boxes are predictions, which Label Studio offers as the start of each annotation."""
+    from lcl_torch.data.readers.label_studio import ORIGINAL  # the readers load SciPy, which no other export needs
 
     def region(number: int, box: Box, image: AnnotatedImage) -> dict[str, Any]:
         percent = (round(100 * share, 5) for share in _shares(box, image))
