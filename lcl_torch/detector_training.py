@@ -113,8 +113,7 @@ def class_verdicts(trained: Trained, data: Dataset, found: Boxes, tile: int | No
         return {}
     backbone, held = trained.bank.backbone, trained.held_out
     patch = data.images.sizes.max(axis=1).clip(max=tile or np.inf) * backbone.stride / backbone.settings.size
-    drawn = {label for own in data.drawn.values() for label in own.labels.tolist()}
-    signs = class_signs(data.tags, held.images, held.boxes, found, patch, drawn)
+    signs = class_signs(data.tags, held.images, held.boxes, found, patch)
     return {name: own.verdict()._asdict() for name, own in zip(data.tags.classes, signs, strict=True)}
 
 

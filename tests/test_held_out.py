@@ -22,10 +22,12 @@ from lcl_torch.detectors.head.batches import Batches
 from lcl_torch.detectors.head.examples import Examples
 from lcl_torch.detectors.operating_point import OperatingPoint
 from lcl_torch.errors import UserError
+from lcl_torch.evaluation.diagnosis import class_signs
 from lcl_torch.evaluation.held_out import auroc, hold_out
 from lcl_torch.outputs.leakage import TrainingHashes, image_hashes
 from lcl_torch.outputs.trial import Trial
 from lcl_torch.runtime.engine import Engine
+from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.instances import Instances
 from lcl_torch.structures.tags import Tags
 from tests.conftest import TINY
@@ -65,6 +67,25 @@ def test_each_class_and_the_empty_images_give_their_share_and_a_large_set_less()
     assert held([6, 6, 30]) == []
 
 
+def test_a_target_recall_takes_the_middle_of_a_gap():
+    assert OperatingPoint(0.95).threshold(np.linspace(0.6, 0.9, 20), np.array([0.1, 0.4, 0.7]), 0.01) == (0.5001, [])
+
+
+def test_verdicts_follow_from_the_tags_and_from_agreement_with_the_localizer():
+    """Class 0 is found where the localizer has it, 1 elsewhere, 2 in every image alike, and 3 is in one image."""
+    label = np.array([0] * 4 + [1] * 4 + [2] * 4 + [3])
+    tags, held = Tags.from_pairs("abcd", 13, np.arange(13), label), np.arange(13)
+
+    def boxes(image, label, left):
+        xyxy = torch.tensor([[x, 0.0, x + 10, 10] for x in np.broadcast_to(left, len(image)).tolist()])
+        return Boxes(torch.tensor(image), torch.tensor(label), xyxy, torch.ones(len(image)))
+
+    trial = Boxes.joined([boxes(held, label, 50 * (label == 1)), boxes(held, np.full(13, 2), 0)])
+    verdicts = [own.verdict() for own in class_signs(tags, held, trial, boxes(held, label, 0), np.full(13, 8))]
+    assert [own.verdict for own in verdicts] == ["reliable", "failed", "failed", "doubtful"]
+    assert "boxes=" in verdicts[1].next_step and "tile=" in verdicts[1].next_step and "AUROC 50" in verdicts[2].reason
+
+
 def test_auroc_counts_ties_half():
     assert auroc(np.array([0.0, 0.5, 0.9]), np.array([0.0, 0.6])) == pytest.approx((0.5 + 1 + 2) / 6)
 
@@ -73,7 +94,7 @@ def test_the_operating_point_holds_on_new_scores():
     rng, recalls, alarms = np.random.default_rng(0), [], []
     for _ in range(300):
         tagged, empty = rng.uniform(0.3, 0.9, 39), rng.uniform(0.1, 0.5, 19)
-        recalls.append((0.9 - OperatingPoint(0.9).threshold(tagged, empty, 0.01)[0]) / 0.6)
+        recalls.append((0.9 - OperatingPoint(0.9).threshold(tagged, empty[:0], 0.01)[0]) / 0.6)
         alarms.append((0.5 - OperatingPoint(None, 0.1).threshold(tagged, empty, 0.01)[0]) / 0.4)
     assert np.mean(recalls) == pytest.approx(0.9, abs=0.01) and np.mean(alarms) == pytest.approx(0.1, abs=0.01)
 

@@ -46,6 +46,8 @@ class OperatingPoint:
                 )
             if highest < least:
                 warnings.append(f"target_recall={self.target_recall} cannot be reached: too many images get no box.")
+            if len(below := empty[empty < highest]):  # a margin that costs no held-out false alarm
+                highest = min(highest, (highest + below.max()) / 2 + STEP)
         if self.max_false_alarms:
             rank, needed = _rank(self.max_false_alarms, len(empty))
             lowest = math.floor(np.sort(empty)[-max(rank, 1)] / STEP + 1) * STEP if len(empty) else None

@@ -11,7 +11,7 @@ FALSE_ALARMS = 0.02  # of the images that show no class, the share that may get 
 
 
 def choose_thresholds(boxes: Boxes, tags: Tags) -> list[float]:
-    """`boxes` are a detector's on the training images, of all classes.
+    """`boxes` are a detector's, of all classes: on held-out images where there are any, else on its own.
 
     A box is drawn if it scores a good share of what the class's top box typically does in its own
     images, and more than any box of the class does in nearly all the images that show no class.
@@ -19,8 +19,7 @@ def choose_thresholds(boxes: Boxes, tags: Tags) -> list[float]:
     top = boxes[boxes.is_best()]
     image, label, score = top.image.numpy(), top.label.numpy(), top.score.numpy()
     state = tags.state_of(image, label)
-    empty = tags.rest == ABSENT
-    empty[tags.pairs[:, 0]] = False
+    empty = tags.empty
     right, false = state == PRESENT, (state == ABSENT) & empty[image]
     overall = np.median(score[right]) if right.any() else 0.5
     allowed = int(empty.sum() * FALSE_ALARMS / len(tags.classes))

@@ -1,6 +1,6 @@
 """A verdict on each class, with its reason and the next step. No ground truth is needed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,10 +16,10 @@ VERDICTS = FAILED, DOUBTFUL, RELIABLE = "failed", "doubtful", "reliable"
 FEWEST = 3  # held-out images with a tag, and without, from which a figure counts
 FAILED_AUROC, DOUBTFUL_AUROC = 0.65, 0.8
 FAILED_AGREEMENT, DOUBTFUL_AGREEMENT = 0.2, 0.45
-FEWEST_PATCHES = 2.0
+SMALL_PATCHES = 2.0  # on its long side: an object below this may gain from tiles
 
-CORRECT = "Correct about three of its images in review.html, and pass them as boxes=."
-MORE_IMAGES = "Add images of it."
+CORRECT = "Draw its boxes in about three more images, as review.html lets you, and pass them as boxes=."
+ADD_NEGATIVES = "Add similar images without it."
 
 
 class Verdict(NamedTuple):
@@ -37,37 +37,36 @@ class Signs:
     auroc: float  # of the trial's top score in those
     agreement: float  # the share of the tagged ones in which the trial's top box is one of the localizer's
     patches: float  # the long side of its typical box, as the detector sees it
-    drawn: bool  # whether a person has boxed it
+    everywhere: bool  # whether no image is known to lack it
 
     @property
     def agreed(self) -> str:
         return f"The detector and the localizer box the same thing in {self.agreement:.0%} of its held-out images."
 
     def doubts(self) -> Iterator[Verdict]:
+        tiles = " Its objects are tiny: in large images, try tile=." if self.patches < SMALL_PATCHES else ""
         if self.tagged < FEWEST:
-            yield Verdict(DOUBTFUL, f"Only {self.tagged} of its images could be held out.", MORE_IMAGES)
+            reason = f"Only {self.tagged} of its images could be held out, which is too few to judge by."
+            yield Verdict(DOUBTFUL, reason, "Train on more images of it, from more scenes.")
             return
+        if self.agreement < DOUBTFUL_AGREEMENT:
+            yield Verdict(FAILED if self.agreement < FAILED_AGREEMENT else DOUBTFUL, self.agreed, CORRECT + tiles)
         if self.lacking >= FEWEST and self.auroc < DOUBTFUL_AUROC:
             reason = f"The detector hardly tells held-out images with it from others (AUROC {100 * self.auroc:.0f})."
-            step = "Check its tags, and add similar images without it."
+            step = f"Check its tags. {ADD_NEGATIVES}{tiles}"
             yield Verdict(FAILED if self.auroc < FAILED_AUROC else DOUBTFUL, reason, step)
-        if self.agreement < DOUBTFUL_AGREEMENT:
-            yield Verdict(FAILED if self.agreement < FAILED_AGREEMENT else DOUBTFUL, self.agreed, CORRECT)
-        if self.patches < FEWEST_PATCHES and not self.drawn:
-            reason = f"Its boxes are only {self.patches:.1f} patches long, too small for their edges to be sure."
-            yield Verdict(DOUBTFUL, reason, f"{CORRECT} In large images, try tile=.")
+        if self.everywhere:
+            yield Verdict(DOUBTFUL, "No image is known to lack it, so nothing shows what it is not.", ADD_NEGATIVES)
 
     def verdict(self) -> Verdict:
         sound = Verdict(RELIABLE, self.agreed, "Look over its boxes: tags cannot say how much a box should hold.")
         return min([*self.doubts(), sound], key=lambda own: VERDICTS.index(own.verdict))
 
 
-def class_signs(
-    tags: Tags, held: np.ndarray, trial: Boxes, found: Boxes, patch: np.ndarray, drawn: Collection[int]
-) -> list[Signs]:
+def class_signs(tags: Tags, held: np.ndarray, trial: Boxes, found: Boxes, patch: np.ndarray) -> list[Signs]:
     """`trial` are its boxes in the images `held`, and `found` the localizer's in all.
 
-    `patch` [images] is the side of the detector's patches in pixels, and `drawn` the classes with a drawn box.
+    `patch` [images] is the side of the detector's patches in pixels.
     """
     trial, best = trial[trial.is_best()], found[found.is_best()]
     agrees = (best_overlaps(trial, found)[0] >= 0.5).numpy()
@@ -85,7 +84,7 @@ def class_signs(
                 auroc(tagged, lacking) if len(tagged) and len(lacking) else np.nan,
                 float(agreed[state == PRESENT].sum() / max(1, len(tagged))),
                 float(sides[best.label == label].median()),
-                label in drawn,
+                not tags.absent_counts[label],
             )
         )
     return signs
