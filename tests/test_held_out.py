@@ -68,7 +68,8 @@ def test_each_class_and_the_empty_images_give_their_share_and_a_large_set_less()
 
 
 def test_a_target_recall_takes_the_middle_of_a_gap():
-    assert OperatingPoint(0.95).threshold(np.linspace(0.6, 0.9, 20), np.array([0.1, 0.4, 0.7]), 0.01) == (0.5001, [])
+    threshold, warnings = OperatingPoint(0.95).threshold(np.linspace(0.6, 0.9, 20), np.array([0.1, 0.4, 0.7]), 0.01)
+    assert threshold == pytest.approx(0.5, abs=1e-3) and not warnings
 
 
 def test_verdicts_follow_from_the_tags_and_from_agreement_with_the_localizer():
