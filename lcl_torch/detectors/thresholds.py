@@ -6,7 +6,7 @@ from lcl_torch.structures.boxes import Boxes
 from lcl_torch.structures.tags import ABSENT, PRESENT, Tags
 
 PRIOR_IMAGES = 10  # a class with this many images leans halfway on the other classes
-SHARE_OF_TYPICAL = 0.72
+LEAST_SHARE, MOST_SHARE = 0.72, 0.9  # of the typical score; more would let one odd empty image cost many finds
 FALSE_ALARMS = 0.02  # of the images that show no class, the share that may get a box
 
 
@@ -30,5 +30,5 @@ def choose_thresholds(boxes: Boxes, tags: Tags) -> list[float]:
         own_weight = len(own) / (len(own) + PRIOR_IMAGES)
         typical = own_weight * (np.median(own) if len(own) else 0) + (1 - own_weight) * overall
         quiet = alarms[allowed] + 1e-4 if allowed < len(alarms) else 0
-        thresholds.append(round(float(np.clip(quiet, SHARE_OF_TYPICAL * typical, typical)), 4))
+        thresholds.append(round(float(np.clip(quiet, LEAST_SHARE * typical, MOST_SHARE * typical)), 4))
     return thresholds

@@ -14,8 +14,9 @@ from lcl_torch.structures.tags import ABSENT, PRESENT, Tags
 
 VERDICTS = FAILED, DOUBTFUL, RELIABLE = "failed", "doubtful", "reliable"
 FEWEST = 3  # held-out images with a tag, and without, from which a figure counts
-FAILED_AUROC, DOUBTFUL_AUROC = 0.65, 0.8
-FAILED_AGREEMENT, DOUBTFUL_AGREEMENT = 0.2, 0.45
+FAILED_AUROC, DOUBTFUL_AUROC = 0.65, 0.75
+FAILED_AGREEMENT, DOUBTFUL_AGREEMENT = 0.2, 0.4
+DOUBTFUL_SCORE = 0.65
 SMALL_PATCHES = 2.0  # on its long side: an object below this may gain from tiles
 
 CORRECT = "Draw its boxes in about three more images, as review.html lets you, and pass them as boxes=."
@@ -36,6 +37,7 @@ class Signs:
     lacking: int  # and without
     auroc: float  # of the trial's top score in those
     agreement: float  # the share of the tagged ones in which the trial's top box is one of the localizer's
+    score: float  # the median score of that box
     patches: float  # the long side of its typical box, as the detector sees it
     everywhere: bool  # whether no image is known to lack it
 
@@ -55,6 +57,9 @@ class Signs:
             reason = f"The detector hardly tells held-out images with it from others (AUROC {100 * self.auroc:.0f})."
             step = f"Check its tags. {ADD_NEGATIVES}{tiles}"
             yield Verdict(FAILED if self.auroc < FAILED_AUROC else DOUBTFUL, reason, step)
+        if self.score < DOUBTFUL_SCORE:
+            reason = f"The detector is unsure of its boxes: their typical held-out score is {self.score:.2f}."
+            yield Verdict(DOUBTFUL, reason, CORRECT + tiles)
         if self.everywhere:
             yield Verdict(DOUBTFUL, "No image is known to lack it, so nothing shows what it is not.", ADD_NEGATIVES)
 
@@ -83,6 +88,7 @@ def class_signs(tags: Tags, held: np.ndarray, trial: Boxes, found: Boxes, patch:
                 len(lacking),
                 auroc(tagged, lacking) if len(tagged) and len(lacking) else np.nan,
                 float(agreed[state == PRESENT].sum() / max(1, len(tagged))),
+                float(np.median(tagged)) if len(tagged) else 0,
                 float(sides[best.label == label].median()),
                 not tags.absent_counts[label],
             )
