@@ -123,8 +123,8 @@ def _scored(trained: Trained, boxes: Boxes, held: np.ndarray, data: Dataset, job
     tags, top = scorer.tags, boxes.top_scores(len(held))
     tagged = np.unique(tags.pairs[:, 0])
     common, warnings = job.operating_point.threshold(top[tagged], top[tags.empty], TAIL_SCORE)
-    common = common if job.min_score is None else job.min_score
-    thresholds = choose_thresholds(boxes, tags) if common is None else [common] * len(tags.classes)
+    stored = choose_thresholds(boxes, tags) if common is None else [common] * len(tags.classes)
+    thresholds = stored if job.min_score is None else [job.min_score] * len(tags.classes)
 
     drawn = boxes.score >= torch.tensor(thresholds)[boxes.label]
     scores = {
@@ -135,7 +135,7 @@ def _scored(trained: Trained, boxes: Boxes, held: np.ndarray, data: Dataset, job
     return replace(
         trained,
         warnings=trained.warnings + warnings,
-        thresholds=thresholds if job.min_score is None else choose_thresholds(boxes, tags),
+        thresholds=stored,
         scores=scores,
         held_out=HeldOut(held, boxes[drawn | boxes.is_best()].renumbered(images=held)),
     )

@@ -48,8 +48,5 @@ def join_close_twins(sketches: np.ndarray, group: np.ndarray, similarity: float)
 
 def deal_folds(group: np.ndarray, tags: Tags, folds: int, rng: np.random.Generator) -> np.ndarray:
     """[images]: each one's fold. Groups are dealt out by their rarest class, which spreads small classes evenly."""
-    image, label = tags.pairs.T
-    rarity = np.bincount(label, minlength=len(tags.classes)).argsort(kind="stable").argsort()
-    rarest = np.full(group.max() + 1, len(tags.classes))
-    np.minimum.at(rarest, group[image], rarity[label])
+    rarest = tags.strata(group)
     return np.lexsort((rng.permutation(len(rarest)), rarest)).argsort()[group] % folds

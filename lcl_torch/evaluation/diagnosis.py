@@ -68,6 +68,11 @@ class Signs:
         return min([*self.doubts(), sound], key=lambda own: VERDICTS.index(own.verdict))
 
 
+def worst_first(verdicts: dict[str, dict[str, str]]) -> list[tuple[str, dict[str, str]]]:
+    """The classes and their verdicts, as `metrics.json` holds them."""
+    return sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1]["verdict"]))
+
+
 def class_signs(tags: Tags, held: np.ndarray, trial: Boxes, found: Boxes, patch: np.ndarray) -> list[Signs]:
     """`trial` are its boxes in the images `held`, and `found` the localizer's in all.
 

@@ -44,9 +44,7 @@ def hold_out(tags: Tags, share: float, allowed: np.ndarray, order: np.ndarray) -
     (image, label), classes = tags.pairs.T, len(tags.classes)
     share = min(share, max(ENOUGH, ENOUGH_PER_CLASS * classes) / len(tags))
     _, group, size = np.unique(tags.group, return_inverse=True, return_counts=True)
-    rarity = np.bincount(label, minlength=classes).argsort(kind="stable").argsort()
-    stratum, place = np.full(len(size), classes), np.full(len(size), order.max())  # a group goes by its rarest class
-    np.minimum.at(stratum, group[image], rarity[label])
+    stratum, place = tags.strata(group), np.full(len(size), order.max())
     np.minimum.at(place, group, order)
     quota = share * np.bincount(stratum, size)[stratum]
 

@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from lcl_torch.data.wording import some
-from lcl_torch.evaluation.diagnosis import RELIABLE, VERDICTS
+from lcl_torch.evaluation.diagnosis import RELIABLE, worst_first
 from lcl_torch.outputs import folder
 from lcl_torch.outputs.results import Results
 from lcl_torch.outputs.scores import list_scores
@@ -48,6 +48,6 @@ def summary(results: Results, out: Path, exports: Sequence[str]) -> str:
 def _verdicts(verdicts: dict[str, dict[str, str]]) -> list[str]:
     """Classes that have the same to be said of them share a line."""
     classes: dict[tuple[str, str], list[str]] = {}
-    for name, own in sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1]["verdict"])):
+    for name, own in worst_first(verdicts):
         classes.setdefault((own["verdict"], "" if own["verdict"] == RELIABLE else own["next_step"]), []).append(name)
     return [f"{verdict.capitalize()}: {some(names)}. {step}".rstrip() for (verdict, step), names in classes.items()]

@@ -96,6 +96,14 @@ class Tags:
         unstated = len(self.classes) - (self.stated != 0).sum(axis=1)
         return (self.stated == ABSENT).sum(axis=1) + unstated * (self.rest == ABSENT) == len(self.classes)
 
+    def strata(self, group: np.ndarray) -> np.ndarray:
+        """[groups]: the rank of each one's rarest class, or the number of classes. `group` [images] counts from 0."""
+        image, label = self.pairs.T
+        rarity = np.bincount(label, minlength=len(self.classes)).argsort(kind="stable").argsort()
+        rarest = np.full(group.max() + 1, len(self.classes))
+        np.minimum.at(rarest, group[image], rarity[label])
+        return rarest
+
     def images_without(self, label: int) -> np.ndarray:
         """The images in which the class is known to be absent."""
         return np.flatnonzero(self.state_of(np.arange(len(self)), np.full(len(self), label)) == ABSENT)

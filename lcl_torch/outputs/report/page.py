@@ -11,7 +11,7 @@ import yaml
 
 from lcl_torch import __version__
 from lcl_torch.evaluation.average_precision import Curve
-from lcl_torch.evaluation.diagnosis import VERDICTS
+from lcl_torch.evaluation.diagnosis import worst_first
 from lcl_torch.outputs.pages import script_of, templates
 from lcl_torch.outputs.report.galleries import Example, Galleries, ShownCategory
 from lcl_torch.outputs.report.mistakes import find_mistakes
@@ -125,7 +125,7 @@ def _content(results: Results) -> dict[str, Any]:
 def _advice(verdicts: dict[str, dict[str, str]]) -> dict[tuple[str, str], list[str]]:
     """The classes that share a verdict and a next step, the worst verdict first."""
     classes: dict[tuple[str, str], list[str]] = {}
-    for name, own in sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1]["verdict"]))[:MOST_ROWS]:
+    for name, own in worst_first(verdicts)[:MOST_ROWS]:
         classes.setdefault((own["verdict"], own["next_step"]), []).append(name)
     return classes
 
